@@ -1,0 +1,178 @@
+"""A running penstockd and a running mount. A Rig makes both, and judges how they ended."""
+
+import contextlib
+import ctypes
+import json
+import os
+import random
+import signal
+import socket
+from pathlib import Path
+
+from .machine import PATIENCE
+from .processes import Process
+from .waiting import wait_for
+
+libc = ctypes.CDLL(None, use_errno=True)
+MNT_FORCE, MNT_DETACH = 1, 2
+
+
+def free_port():
+    """A port below the ephemeral range, where no client takes it while a server restarts."""
+    while True:
+        port = random.SystemRandom().randrange(20000, 32000)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+def mount_entry(path):
+    """The (source, type, options) of what is mounted on `path`, or None."""
+    wanted = os.fsencode(path).replace(b" ", rb"\040")
+    for line in Path("/proc/self/mounts").read_bytes().splitlines():
+        source, target, kind, options = line.split(b" ")[:4]
+        if target == wanted:
+            return os.fsdecode(source), kind.decode(), os.fsdecode(options).split(",")
+    return None
+
+
+def unmount(path, flags=0):
+    if libc.umount2(os.fsencode(path), flags):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
+
+
+def host_name(address):
+    return f"[{address}]" if ":" in address else address
+
+
+def option_words(options):
+    """-o and its argument. True makes a bare option, a list repeats one, None omits it."""
+    words = [name if value is True else f"{name}={value}"
+             for name, values in options.items()
+             for value in (values if isinstance(values, list) else [values]) if value is not None]
+    return ["-o", ",".join(words)] if words else []
+
+
+class Daemon(Process):
+    """A program of ours in the foreground, with its output in a file."""
+
+    def __init__(self, rig, command, **how):
+        self.rig, self.command, self.how = rig, command, how
+        self.log_path = rig.unique_path(f"{command[0]}.log")
+        self.process = None
+        self.expected_status = None
+
+    def launch(self, is_ready):
+        self.expected_status = None
+        with open(self.log_path, "ab") as log:
+            self.process = self.rig.popen(*self.command, stdout=log, stderr=log, **self.how)
+        self.pid = self.process.pid
+        wait_for(lambda: is_ready() or not self.is_running(), f"{self.command[0]} to start")
+        assert is_ready(), f"{self.command[0]} did not start: {self.log()}"
+
+    def log(self):
+        """All that it has printed, over all its starts."""
+        return self.log_path.read_text(errors="replace")
+
+    def is_running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def wait(self, status=0):
+        """Wait for it to end by itself, with `status`."""
+        self.expected_status = status
+        assert self.process.wait(PATIENCE) == status, self.log()
+
+    def stop(self):
+        self.signal(signal.SIGTERM)
+        self.thaw()
+        self.wait()
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
+        self.wait(-signal.SIGKILL)
+
+    def freeze(self):
+        self.signal(signal.SIGSTOP)
+        wait_for(self.is_stopped, f"{self.command[0]} to freeze")
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.freeze()
+        try:
+            yield
+        finally:
+            self.thaw()
+
+    def check(self):
+        """Fail if it has ended without the test asking for that."""
+        if self.process and not self.is_running() and self.expected_status is None:
+            self.expected_status = self.process.returncode
+            raise AssertionError(f"{self.command[0]} ended with {self.process.returncode}")
+
+    def close(self):
+        try:
+            self.check()
+            if self.is_running():
+                self.stop()
+        finally:
+            if self.is_running():
+                self.kill()
+
+
+class Server(Daemon):
+    transport = None
+
+    def __init__(self, rig, arguments, address, port, key, **how):
+        self.address, self.port, self.key = address, port, key
+        flags = {"--listen": address, "--port": port, "--key": key}
+        words = [word for flag in flags.items() if flag[1] is not None for word in flag]
+        super().__init__(rig, ["penstockd", *words, *arguments], **how)
+
+    def start(self):
+        """Start serving; after stop() or kill(), again on the same port."""
+        earlier = len(self.log()) if self.process else 0
+        self.launch(lambda: "listening on" in self.log()[earlier:])
+
+    @contextlib.contextmanager
+    def dead(self):
+        self.kill()
+        yield
+        self.start()
+
+
+class Mount(Daemon):
+    """`mount / "name"` is a path on the mount."""
+
+    def __init__(self, rig, source, path, options, **how):
+        self.path = path
+        super().__init__(rig, ["penstock", "mount", source, path, "-f", *option_words(options)],
+                         **how)
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def start(self):
+        self.launch(lambda: mount_entry(self.path))
+
+    def stats(self):
+        result = self.rig.run("penstock", "stats", self.path, "--json", user=self.how.get("user"))
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def counter(self, name):
+        return self.stats()["counters"][name]
+
+    @contextlib.contextmanager
+    def counting(self):
+        """Yield a dictionary that, after the body, holds how much each counter grew."""
+        growth, before = {}, self.stats()["counters"]
+        yield growth
+        growth.update({name: value - before[name]
+                       for name, value in self.stats()["counters"].items()})
+
+    def unmount(self):
+        unmount(self.path)
+        self.wait()
