@@ -1,0 +1,101 @@
+"""What is measured: the table's rows, and the groups by which they are chosen."""
+from dataclasses import dataclass, replace
+from typing import Any, Callable, Optional
+
+from workloads import BesideStream, Load, PythonSeeks, ShuffledFiles, Stream, Transfer, Walk
+
+GIB = 1 << 30
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    of: Callable  # the figure of a Sample
+    is_cost: bool = False
+
+    def merit(self, figure):
+        """More is better."""
+        return 1 / figure if self.is_cost else figure
+
+
+THROUGHPUT = Unit("MB/s", lambda sample: sample.bytes / sample.seconds / 1e6)
+READS = Unit("reads/s", lambda sample: sample.operations / sample.seconds)
+FILES = replace(READS, name="files/s")
+DAEMON_CPU = Unit("ms/GiB", lambda sample: sample.daemon_cpu * 1e3 * GIB / sample.bytes, True)
+MACHINE_CPU = Unit("ms/GiB", lambda sample: sample.machine_cpu * 1e3 * GIB / sample.bytes, True)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    workload: Any
+    unit: Unit = THROUGHPUT
+    kind: str = "drive"  # what a contender has to offer
+    part: str = "large"  # of the data
+    goal: Optional[float] = None  # times the best peer, over TCP
+
+    @property
+    def remounts(self):
+        """Daemons cache names themselves, so only a new mount is cold."""
+        return self.part != "large"
+
+
+CAT = Stream("cat {}")
+DD = Stream("dd if={} bs=1M")
+RANDOM_4K = "--order random --block 4096"
+
+STREAMS = [
+    Row("cat", "cat of a drive", CAT, goal=4),
+    Row("dd", "dd bs=1M", DD, goal=2),
+    Row("dd-direct", "dd bs=1M iflag=direct", Stream("dd if={} bs=1M iflag=direct"), goal=3),
+]
+DRIVES = STREAMS + [
+    Row("mmap", "mmap, sequential", Load("--mmap"), goal=3),
+    Row("random-1m-8", "1 MiB random, direct, 8 readers",
+        Load("--order random --direct --readers 8"), goal=2),
+    Row("random-4k", "4 KiB random, direct, 1 reader", Load(f"{RANDOM_4K} --direct"), READS,
+        goal=2),
+    Row("random-4k-8", "4 KiB random, direct, 8 readers",
+        Load(f"{RANDOM_4K} --direct --readers 8"), READS, goal=2),
+    Row("cpu", "CPU of server and mount, dd bs=1M", DD, DAEMON_CPU, goal=2),
+]
+TREES = [
+    Row("tree-cat", "cat of a large file in a tree", CAT, kind="tree", goal=2.5),
+    Row("small-files", "shuffled 20-200 KB files, 4 readers", ShuffledFiles("--readers 4"), FILES,
+        "tree", "small", goal=3),
+    Row("find", "cold find", Walk("find"), FILES, "tree", "names", goal=2),
+    Row("ls", "cold ls -lR", Walk("ls -lR"), FILES, "tree", "names", goal=2),
+]
+
+# Awkward patterns, none of which should be slower than on a peer.
+DRIVE_CLIFFS = [
+    Row("sequential-512", "512 B sequential", Load("--block 512"), goal=1),
+    Row("sequential-4k", "4 KiB sequential", Load("--block 4096"), goal=1),
+    Row("backward", "64 KiB backward", Load("--order backward --block 65536"), goal=1),
+    Row("strided", "64 KiB of each 1 MiB", Load("--order strided --block 65536"), goal=1),
+    Row("buffered-4k", "4 KiB random, buffered", Load(RANDOM_4K), READS, goal=1),
+    Row("mmap-4k", "4 KiB random, mmap", Load(f"{RANDOM_4K} --mmap"), READS, goal=1),
+    Row("python-seek", "seek and read 4 KiB in Python", PythonSeeks(), READS, goal=1),
+    Row("streams-64", "64 streams, 128 KiB reads", Load("--readers 64 --block 131072"), goal=1),
+    Row("beside-stream", "4 KiB random beside a stream", BesideStream(f"{RANDOM_4K} --direct"),
+        READS, goal=1),
+]
+TREE_CLIFFS = [replace(row, name=f"tree-{row.name}", title=f"{row.title}, in a tree", kind="tree")
+               for row in DRIVE_CLIFFS]
+
+# The peers over RDMA live in the kernel, where only the machine's total shows their CPU time.
+WHOLE_CPU = Row("machine-cpu", "CPU of the whole machine, dd bs=1M", DD, MACHINE_CPU)
+WIRE = Row("wire", "1 MiB transfers, no mount", Transfer(), kind="wire")
+
+GROUPS = {
+    "tcp": DRIVES + TREES,
+    "rdma": STREAMS + [WIRE],
+    "streams": STREAMS,
+    "drives": DRIVES,
+    "trees": TREES,
+    "cliffs": DRIVE_CLIFFS + TREE_CLIFFS,
+    "drive-cliffs": DRIVE_CLIFFS,
+    "tree-cliffs": TREE_CLIFFS,
+}
+ROWS = {row.name: row for row in DRIVES + TREES + DRIVE_CLIFFS + TREE_CLIFFS + [WHOLE_CPU, WIRE]}

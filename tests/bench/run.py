@@ -1,0 +1,177 @@
+#!/usr/bin/python3
+"""Runs Penstock beside its peers, on the same data, and prints how it compares.
+
+Over TCP it needs root, and runs in network and mount namespaces of its own. With --rdma it runs in
+the QEMU guest, whose figures compare overheads and say nothing of real NICs.
+"""
+import argparse
+import contextlib
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import contenders
+import data
+import report
+from machine import Failure, run, started
+from race import Race
+from rows import GROUPS, ROWS
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+OUTPUTS = "json", "svg"
+
+
+def names(text):
+    return text.split(",")
+
+
+def positive(convert):
+    def number(text):
+        if not convert(text) > 0:
+            raise ValueError
+        return convert(text)
+    return number
+
+
+def make_parser():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="\n".join([
+            "rows:", *(f"  {row.name:22}{row.title}" for row in ROWS.values()),
+            "", "groups of rows:", "  " + " ".join(GROUPS), "", "contenders:", "  penstock local",
+            *("  " + " ".join(peer.name for peer in peers) for peers in contenders.PEERS.values()),
+            "  A peer's name alone, as in sshfs, runs heats to find its better settings."]))
+    add = parser.add_argument
+    add("--rdma", action="store_true", help="over Soft-RoCE and NVMe, in the guest")
+    add("--kernel", default="6.12", help="the guest's: 6.1 or 6.12")
+    add("--rows", type=names, help="rows and groups, with commas (the group tcp, or rdma)")
+    add("--contenders", type=names, help="with commas (all but local)")
+    add("--backings", type=names, help="tmpfs, disk or both; in the guest, nvme")
+    add("--disk", type=Path, default="/var/tmp", metavar="DIR", help="a folder on disk (/var/tmp)")
+    add("--runs", type=positive(int), default=5, help="timed runs of each (5)")
+    add("--size", type=positive(int), metavar="MIB", help="of the data (512; 64 in the guest)")
+    add("--seconds", type=positive(float), default=0.4,
+        help="longest run of rows that need not read everything (0.4)")
+    add("--keep", action="store_true",
+        help="reuse and keep penstock-bench-data in /dev/shm and the folder on disk")
+    add("--build", type=Path, action="append", metavar="DIR",
+        help="Penstock's build folder (build); repeat to compare")
+    add("-o", "--options", action="append", help="Penstock's mount options; repeat to compare")
+    add("--server-arguments", default="", metavar="WORDS", help="more arguments for penstockd")
+    add("--json", type=Path, metavar="FILE", help="write every figure")
+    add("--svg", type=Path, metavar="FILE", help="write a chart")
+    # Given when this program runs itself again, in its namespaces or the guest.
+    add("--load", type=Path, help=argparse.SUPPRESS)
+    return parser
+
+
+def parse_arguments():
+    parser = make_parser()
+    arguments = parser.parse_args()
+
+    def choose(what, wanted, known):
+        for name in wanted:
+            if name not in known:
+                parser.error(f"no {what} '{name}': choose from {', '.join(known)}")
+        return list(dict.fromkeys(member for name in wanted for member in known[name]))
+
+    transport = arguments.transport = "rdma" if arguments.rdma else "tcp"
+    arguments.size = arguments.size or (64 if arguments.rdma else 512)
+    backings = ["nvme"] if arguments.rdma else ["tmpfs", "disk"]
+    arguments.backings = choose("backing", arguments.backings or backings,
+                                {name: [name] for name in backings})
+    arguments.rows = choose("row", arguments.rows or [transport],
+                            GROUPS | {name: [row] for name, row in ROWS.items()})
+
+    usual = [*contenders.products(transport, arguments.build or [ROOT / "build"],
+                                  arguments.options or [""], arguments.server_arguments),
+             *contenders.PEERS[transport]]
+    known = {}
+    for contender in [*usual, contenders.LOCAL]:
+        for name in contender.family, contender.name:
+            known.setdefault(name, []).append(contender)
+    chosen = choose("contender", arguments.contenders, known) if arguments.contenders else usual
+    arguments.contenders = [each for each in chosen
+                            if any(row.kind in each.kinds for row in arguments.rows)]
+    if not arguments.contenders:
+        parser.error("none of these contenders can run these rows")
+    if not arguments.rdma and os.geteuid():
+        parser.error("dropping caches and tuning the peers needs root: use sudo")
+    return arguments
+
+
+def launch(arguments):
+    """Compiles the load generator, and runs the benchmark where it can disturb nothing."""
+    with tempfile.TemporaryDirectory(prefix="penstock-bench-", dir="/tmp") as folder:
+        out = Path(folder)
+        run("cc", "-O2", "-D_GNU_SOURCE", "-o", out / "load", HERE / "load.c")
+        if arguments.rdma:
+            place = [ROOT / "tests/guest/run.sh", "--kernel", arguments.kernel, "--out", out,
+                     "--drive-size", f"{arguments.size}M", "--timeout", 7200]
+        else:
+            place = ["unshare", "--net", "--mount", "env", f"PENSTOCK_GUEST_OUT={out}"]
+        with started([*place, sys.executable, HERE / "run.py", *sys.argv[1:], "--load",
+                      out / "load"], grace=60) as inner:
+            status = inner.wait()
+        for name in OUTPUTS:
+            if getattr(arguments, name) and (out / name).exists():
+                shutil.copyfile(out / name, getattr(arguments, name))
+        return status
+
+
+def provide_data(arguments, backing, scratch):
+    size = arguments.size * data.MIB
+    parts = {row.part for row in arguments.rows}
+    if backing == "nvme":
+        return data.on_guest_drives(scratch, size, parts)
+    parent = Path("/dev/shm") if backing == "tmpfs" else arguments.disk.resolve()
+    return data.in_folder(parent, size, parts, arguments.keep)
+
+
+def benchmark(arguments):
+    run("ip", "link", "set", "lo", "up")
+    table = report.Table(arguments.rows, arguments.contenders, arguments.runs, not arguments.rdma)
+    races = []
+    for backing in arguments.backings:
+        with contextlib.ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory("", "penstock-bench-")))
+            served = stack.enter_context(provide_data(arguments, backing, scratch))
+            for row in arguments.rows:
+                race = Race(row, backing, served, scratch, arguments.load, arguments.seconds)
+                race.run(arguments.contenders, arguments.runs)
+                table.add(race)
+                races.append(race)
+
+    out = Path(os.environ["PENSTOCK_GUEST_OUT"])
+    settings = {name: getattr(arguments, name) for name in ("transport", "size", "runs", "seconds")}
+    (out / "json").write_text(report.as_json(races, settings))
+    (out / "svg").write_text(report.as_chart(races))
+    return int(any(entry.failure for race in races for entry in race.entries))
+
+
+ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+
+def unwind(number, frame):
+    """Cleans up on the way out, and lets no second signal cut that short."""
+    for ending in ENDINGS:
+        signal.signal(ending, lambda *_: None)
+    sys.exit(128 + number)
+
+
+def main():
+    arguments = parse_arguments()
+    for ending in ENDINGS:
+        signal.signal(ending, unwind)
+    try:
+        return benchmark(arguments) if arguments.load else launch(arguments)
+    except (Failure, OSError) as error:
+        return f"bench: {error}"
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,154 @@
+"""The ways of reading. Each can be timed, and can be run apart from that to check its bytes.
+
+Both methods take a Trial. measure() starts from cold caches and returns a Sample; verify() raises
+Failure if the contender's answers differ from the original.
+"""
+import os
+import random
+import shlex
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from machine import Failure, Session, busy_seconds, drop_caches, run, started
+
+
+@dataclass
+class Sample:
+    seconds: float
+    bytes: int = 0
+    operations: int = 0
+    daemon_cpu: float = 0
+    machine_cpu: float = 0
+
+
+@dataclass
+class Trial:
+    session: Session
+    target: Any  # what the contender offers
+    original: Path  # the same at its source
+    size: int  # of the large file
+    load: Path  # load.c, compiled
+    seconds: float  # for workloads that stop on time
+
+
+def time_command(trial, command, cwd=None):
+    # The kernel refuses to splice or copy_file_range into an appending descriptor, so the command
+    # has to read every byte into its own memory.
+    with open(os.devnull, "a") as sink:
+        drop_caches()
+        run(command[0], "--version")  # the program itself is not to come from disk
+        daemon_cpu, machine_cpu = trial.session.cpu_seconds(), busy_seconds()
+        start = time.monotonic()
+        run(*command, stdout=sink, cwd=cwd)
+        return Sample(time.monotonic() - start, machine_cpu=busy_seconds() - machine_cpu,
+                      daemon_cpu=trial.session.cpu_seconds() - daemon_cpu)
+
+
+class Stream:
+    """A command that copies the whole file, named at {}, to its output."""
+
+    def __init__(self, line):
+        self.line = line
+
+    def command(self, trial):
+        return [word.format(trial.target) for word in self.line.split()]
+
+    def measure(self, trial):
+        sample = time_command(trial, self.command(trial))
+        sample.bytes = trial.size
+        return sample
+
+    def verify(self, trial):
+        run("bash", "-o", "pipefail", "-c", f'{shlex.join(self.command(trial))} | cmp - "$0"',
+            trial.original)
+
+
+class Walk:
+    """A command that lists the present folder and all below it."""
+
+    def __init__(self, line):
+        self.command = line.split()
+
+    def measure(self, trial):
+        sample = time_command(trial, self.command, cwd=trial.target)
+        sample.operations = sum(len(folders + files)
+                                for _, folders, files in os.walk(trial.original))
+        return sample
+
+    def verify(self, trial):
+        seen, expected = (sorted(run("find", "-type", "f", "-printf", r"%p:%s\n", cwd=top).split())
+                          for top in (trial.target, trial.original))
+        if seen != expected:
+            raise Failure("the names or sizes differ from the original's")
+
+
+class Load:
+    """load.c with these arguments. It keeps its own time."""
+
+    def __init__(self, arguments=""):
+        self.arguments = arguments.split()
+
+    def command(self, trial):
+        return [trial.load, *self.arguments, trial.target]
+
+    def read(self, trial, *more):
+        size, operations, seconds = run(*self.command(trial), "--seconds", trial.seconds,
+                                        *more).split()
+        return Sample(float(seconds), int(size), int(operations))
+
+    def measure(self, trial):
+        drop_caches()
+        return self.read(trial)
+
+    def verify(self, trial):
+        self.read(trial, "--original", trial.original)
+
+
+class ShuffledFiles(Load):
+    def command(self, trial):
+        return [*super().command(trial), *self.names]
+
+    def measure(self, trial):
+        self.list(trial)
+        return super().measure(trial)
+
+    def verify(self, trial):
+        self.list(trial)
+        super().verify(trial)
+
+    def list(self, trial):
+        self.names = run("find", "-type", "f", "-printf", r"%P\n", cwd=trial.original).split()
+        random.shuffle(self.names)
+        del self.names[50_000:]  # what a command line holds
+
+
+class PythonSeeks(Load):
+    def command(self, trial):
+        return [sys.executable, Path(__file__).with_name("seek_and_read.py"), trial.target]
+
+
+class BesideStream(Load):
+    """The load, while another process streams the same file over and over."""
+
+    def read(self, trial, *more):
+        loop = 'while dd if="$0" of=/dev/null bs=1M iflag=nocache; do :; done'
+        with started(["sh", "-c", loop, trial.target], stderr=subprocess.DEVNULL) as stream:
+            sample = super().read(trial, *more)
+            if stream.poll() is not None:
+                raise Failure("the streaming reader failed")
+        return sample
+
+
+class Transfer:
+    """No mount: the contender does the transfer itself, and checks what it can of it."""
+
+    def measure(self, trial):
+        drop_caches()
+        return trial.target()
+
+    def verify(self, trial):
+        trial.target()
