@@ -8,7 +8,8 @@ declare -A groups=(
 		librdmacm-dev ibverbs-providers libssl-dev libisal-dev libnuma-dev libjson-c-dev
 		uthash-dev"
 	[test]="libcmocka-dev python3-pytest python3-numpy clang libclang-rt-14-dev fio nftables
-		iproute2 acl rsync git strace xfsprogs btrfs-progs e2fsprogs dmsetup procps"
+		iproute2 acl rsync git strace xfsprogs btrfs-progs e2fsprogs dmsetup procps
+		python3-seccomp util-linux-extra"
 	[guest]="qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers"
 	[lint]="clang-format clang-tidy shellcheck flake8 mypy"
 	[bench]="build-essential python3 iproute2 fuse3 nbdkit libnbd-bin sshfs openssh-sftp-server

@@ -76,7 +76,7 @@ def shared_daemons_survive():
 
 @pytest.fixture(scope="session")
 def new_rig():
-    with Rig("/tmp" if machine.IN_GUEST else "/var/tmp", None) as root:
+    with Rig(os.environ.get("TMPDIR", "/var/tmp"), None) as root:
         # Copies, which other users can reach and which a rebuild leaves alone.
         for program in "penstock", "penstockd":
             shutil.copy(machine.BUILD / program, root.path)

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import json
 import os
 import random
 import signal
@@ -158,9 +157,7 @@ class Mount(Daemon):
         self.launch(lambda: mount_entry(self.path))
 
     def stats(self):
-        result = self.rig.run("penstock", "stats", self.path, "--json", user=self.how.get("user"))
-        assert result.returncode == 0, result.stderr
-        return json.loads(result.stdout)
+        return self.rig.stats(self.path, user=self.how.get("user"))
 
     def counter(self, name):
         return self.stats()["counters"][name]

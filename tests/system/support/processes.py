@@ -1,6 +1,7 @@
 """Running tools and forked functions, and what /proc says about a process."""
 
 import contextlib
+import faulthandler
 import multiprocessing
 import os
 import re
@@ -106,6 +107,7 @@ class Forked(Process):
 
         def main():
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            faulthandler.disable()
             try:
                 sender.send((function(*arguments), None))
             except OSError as error:

@@ -11,6 +11,7 @@ in the child), `prefix=[COMMAND...]` and `env={...}` say how; for mount() they g
 
 import contextlib
 import itertools
+import json
 import os
 import re
 import secrets
@@ -187,6 +188,23 @@ class Rig:
         asked = options["transport"] if options["transport"] != "auto" else None
         assert mount.stats()["transport"] == (expect or asked or TRANSPORT), mount.log()
         return mount
+
+    def stats(self, path, **how):
+        result = self.run("penstock", "stats", path, "--json", **how)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def try_mount(self, *arguments, **how):
+        """Run a `penstock mount` that is to fail, and check that it left nothing mounted."""
+        path = self.mount_point(user=how.get("user", 0))
+        result = self.run("penstock", "mount", arguments[0], path, *arguments[1:], **how)
+        assert not mount_entry(path), result.stderr
+        return result
+
+    def try_serve(self, *arguments, port=None, key=None, **how):
+        """Run a penstockd that is to fail."""
+        return self.run("penstockd", "--listen", ADDRESS, "--port", port or free_port(),
+                        "--key", key or self.new_key(how.get("user", 0)), *arguments, **how)
 
     def share(self, *exports, **options):
         """Serve and mount in one step. The server is the mount's `server`."""

@@ -1,0 +1,112 @@
+"""Without privileges: a user's own mount, a low memlock limit, io_uring forbidden."""
+
+import errno
+import itertools
+import os
+import re
+import resource
+import subprocess
+
+import pytest
+import seccomp
+
+from support.checks import assert_refused, fails_with
+from support.daemons import mount_entry
+from support.data import assert_pattern, assert_same, pattern, write_pattern
+from support.machine import KIB, MIB
+from support.processes import confine, run
+
+SIZE = 3 * MIB + 1
+# io_uring counts locked memory for each user, and gives it back only some time after an exit.
+unused_users = itertools.count(100000 + os.getpid() * 100)
+
+
+def memlock(size):
+    return {"user": next(unused_users), "limits": {resource.RLIMIT_MEMLOCK: size}}
+
+
+@pytest.fixture(scope="module")
+def image(module_rig):
+    return write_pattern(module_rig.path / "image", SIZE)
+
+
+@pytest.fixture(scope="module")
+def server(module_rig, image):
+    return module_rig.serve(image)
+
+
+def forbid_io_uring():
+    """As the default seccomp profiles of Docker and containerd do."""
+    rules = seccomp.SyscallFilter(seccomp.ALLOW)
+    for call in "io_uring_setup", "io_uring_enter", "io_uring_register":
+        rules.add_rule(seccomp.ERRNO(errno.EPERM), call)
+    rules.load()
+
+
+def test_the_server_says_that_io_uring_is_forbidden(rig, image):
+    assert_refused(rig.try_serve(image, prepare=forbid_io_uring), 1, "io_uring",
+                   "seccomp|io_uring_disabled")
+
+
+def test_the_client_needs_no_io_uring(rig, server):
+    mount = rig.mount(server, how={"prepare": forbid_io_uring})
+    assert_pattern((mount / "image").read_bytes(), "image", SIZE)
+
+
+def test_the_server_shrinks_to_debians_memlock_limit(rig, image):
+    server = rig.serve(image, **memlock(8 * MIB))
+    assert re.search("memlock|ulimit -l", server.log(), re.I)
+    key = rig.new_key(like=server.key)
+    assert_pattern((rig.mount(server, key=key) / "image").read_bytes(), "image", SIZE)
+
+
+def test_the_server_names_a_memlock_limit_that_is_enough(rig, image):
+    result = rig.try_serve(image, **memlock(64 * KIB))
+    assert_refused(result, 1, "memlock|ulimit -l")
+    needed = max(int(figure) for figure in re.findall(r"(\d+) MiB", result.stderr)) * MIB
+    server = rig.serve(image, **memlock(needed))
+    key = rig.new_key(like=server.key)
+    assert_pattern((rig.mount(server, key=key) / "image").read_bytes(), "image", SIZE)
+
+
+def mount_as_user(rig, server, how, **options):
+    return rig.mount(server, how=how, key=rig.new_key(how["user"], server.key), **options)
+
+
+def cat_as(user, path):
+    return run("cat", path, text=False, preexec_fn=confine(user))
+
+
+@pytest.mark.guest
+def test_a_users_mount_fits_debians_memlock_limit_and_is_for_that_user_alone(rig, server):
+    how = {**memlock(8 * MIB), "user": 65534}
+    owner = how["user"]
+    config = rig.directory("config", owner)
+    (config / "penstock").mkdir()
+    rig.new_key(owner, server.key).rename(config / "penstock/key")
+    mount = rig.mount(server, key=None, how={**how, "env": {"XDG_CONFIG_HOME": str(config)}})
+
+    assert mount.stats()["memory"] <= 8 * MIB
+    assert_same(cat_as(owner, mount / "image"), pattern("image", SIZE))
+    assert run("stat", "-c", "%u %a", mount / "image", preexec_fn=confine(owner)) == "65534 400\n"
+    assert "allow_other" not in mount_entry(mount.path)[2]
+    with fails_with(errno.EACCES):
+        os.listdir(mount.path)
+    assert subprocess.run(["ls", mount.path], preexec_fn=confine(4242)).returncode
+
+    run("fusermount3", "-u", mount.path, preexec_fn=confine(owner))
+    mount.wait()
+    assert not mount_entry(mount.path)
+
+
+@pytest.mark.guest
+def test_a_memlock_limit_too_low_for_rdma(rig, server):
+    how = {**memlock(64 * KIB), "user": 65534}
+    arguments = rig.client_arguments(server, transport="rdma", key=rig.new_key(65534, server.key))
+    assert_refused(rig.try_mount(*arguments, **how), 1, "memlock|ulimit -l", r"\d+ MiB")
+
+    mount = mount_as_user(rig, server, how, expect="tcp")
+    assert re.search("memlock|ulimit -l", mount.log(), re.I)
+    assert_same(cat_as(65534, mount / "image"), pattern("image", SIZE))
+    mount.stop()
+    assert not mount_entry(mount.path)

@@ -1,0 +1,239 @@
+"""Close-to-open: what readers see after the tree changes on the server."""
+
+import errno
+import mmap
+import os
+import shutil
+import time
+
+import pytest
+
+from support.checks import fails_with
+from support.data import (assert_pattern, assert_same, let_age, open_raw, pattern, read_at,
+                          write_pattern)
+from support.machine import KIB, MIB, scaled
+from support.processes import run
+from support.waiting import wait_for
+
+SIZES = {"small": 20 * KIB, "large": MIB + 256 * KIB}
+
+
+def replace(path, size):
+    write_pattern(path.with_name("new"), size).rename(path)
+
+
+def recreate(path, size):
+    # ext4 gives the new file the old one's inode number.
+    path.unlink()
+    write_pattern(path, size, label="new")
+
+
+def rewrite(path, size):
+    write_pattern(path, size, label="new")
+
+
+def rewrite_keeping_times(path, size):
+    before = path.stat()
+    rewrite(path, size)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def rewrite_mapped(path, size):
+    with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        mapping[:] = pattern("new", size)
+
+
+def grow(path, size):
+    write_pattern(path, 100 * KIB + 1, size, label="new")
+
+
+def cut(path, size):
+    os.truncate(path, size // 2 + 1)
+
+
+CHANGES = [replace, recreate, rewrite, rewrite_keeping_times, rewrite_mapped, grow, cut]
+AGED = [f"{change.__name__}-{size}" for change in CHANGES for size in SIZES]
+AGED += [f"{name}-{size}" for name in ("delete", "held-replace", "held-recreate", "immutable")
+         for size in SIZES]
+
+
+@pytest.fixture(scope="module")
+def tree(module_rig):
+    """Holds files that are old enough for the mount to cache them."""
+    tree = module_rig.directory()
+    for name in AGED:
+        newest = write_pattern(tree / name / "file", SIZES[name.rpartition("-")[2]])
+    (module_rig.path / "current").symlink_to(write_pattern(module_rig.path / "v1/file", 99).parent)
+    let_age(newest)
+    return tree
+
+
+@pytest.fixture(scope="module")
+def mount(module_rig, tree):
+    return module_rig.share(f"tree={tree}", module_rig.path / "current")
+
+
+@pytest.fixture(scope="module")
+def remote(mount):
+    return mount / "tree"
+
+
+def assert_next_open_sees(remote, source):
+    expected = source.read_bytes()
+    with open_raw(remote) as file:
+        assert os.fstat(file.fileno()).st_size == len(expected)
+        assert_same(file.readall(), expected)
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("change", CHANGES, ids=lambda change: change.__name__)
+def test_the_next_open_sees_a_change(tree, remote, change, size):
+    name = f"{change.__name__}-{size}/file"
+    with open_raw(remote / name) as earlier:
+        assert_pattern(earlier.readall(), "file", SIZES[size])
+        change(tree / name, SIZES[size])
+        assert_next_open_sees(remote / name, tree / name)
+
+
+def test_changes_within_one_clock_tick_are_all_seen(tree, remote):
+    for turn in range(scaled(300, 20)):
+        write_pattern(tree / "restless", 3000, label=str(turn))
+        assert_pattern((remote / "restless").read_bytes(), str(turn), 3000)
+
+
+def test_changes_by_common_tools(tree, remote, rig):
+    target = write_pattern(tree / "tools/file", 5000)
+    for turn, tool in enumerate([["cp", "-p"], ["rsync", "-aI"], ["rsync", "-aI", "--inplace"]]):
+        assert_next_open_sees(remote / "tools/file", target)
+        new = write_pattern(rig.path / "new", 5000, label=str(turn))
+        os.utime(new, ns=(0, target.stat().st_mtime_ns))
+        run(*tool, new, target)
+        assert_pattern((remote / "tools/file").read_bytes(), str(turn), 5000)
+
+
+def test_sendfile_and_mmap_see_the_size_of_a_file_that_has_grown(tree, remote, rig):
+    write_pattern(tree / "growing", 5000)
+    assert_next_open_sees(remote / "growing", tree / "growing")
+    write_pattern(tree / "growing", 90000)
+    with open_raw(remote / "growing") as file, open(rig.path / "copy", "wb") as copy:
+        assert os.sendfile(copy.fileno(), file.fileno(), 0, MIB) == 90000
+        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapping:
+            assert_pattern(mapping[:], "growing", 90000)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_a_deleted_file_no_longer_opens(tree, remote, size):
+    name = f"delete-{size}/file"
+    assert_next_open_sees(remote / name, tree / name)
+    (tree / name).unlink()
+    with fails_with(errno.ENOENT):
+        open_raw(remote / name)
+
+
+def test_a_name_can_change_its_kind(tree, remote):
+    path = write_pattern(tree / "kind", 100)
+    assert_next_open_sees(remote / "kind", path)
+    path.unlink()
+    write_pattern(path / "inside", 100)
+    wait_for((remote / "kind").is_dir, "the directory to show")
+    assert_next_open_sees(remote / "kind/inside", path / "inside")
+    shutil.rmtree(path)
+    assert_next_open_sees(remote / "kind", write_pattern(path, 200))
+
+
+def test_a_new_file_opens_at_once_and_is_listed_within_attr_timeout(tree, remote):
+    write_pattern(tree / "arrivals/first", 100)
+    assert os.listdir(remote / "arrivals") == ["first"]
+    assert not (remote / "arrivals/second").exists()
+    assert_next_open_sees(remote / "arrivals/second", write_pattern(tree / "arrivals/second", 100))
+    (tree / "arrivals/first").rename(tree / "arrivals/third")
+    wait_for(lambda: sorted(os.listdir(remote / "arrivals")) == ["second", "third"],
+             "the new listing", timeout=1.05)
+
+
+def point(link, target):
+    link.with_name("next").symlink_to(target)
+    link.with_name("next").rename(link)
+
+
+def test_publishing_by_swapping_a_symlink(tree, remote):
+    # Targets of unequal length, since the kernel cuts a target to the size that it knows.
+    for version in "v1", "version-2", "v3":
+        write_pattern(tree / "linked" / version / "file", 5000, label=version)
+        point(tree / "linked/latest", version)
+        assert_pattern((remote / "linked/latest/file").read_bytes(), version, 5000)
+
+
+def test_publishing_by_renaming_a_directory(tree, remote):
+    live = write_pattern(tree / "renamed/live/deep/file", 5000).parents[1]
+    assert_pattern((remote / "renamed/live/deep/file").read_bytes(), "file", 5000)
+    for version in "v1", "v2":
+        for name in "file", version:
+            write_pattern(tree / "renamed/staged/deep" / name, 5000, label=version)
+        live.rename(live.with_name(f"before-{version}"))
+        live.with_name("staged").rename(live)
+        for name in version, "file":
+            assert_pattern((remote / "renamed/live/deep" / name).read_bytes(), version, 5000)
+        assert sorted(os.listdir(remote / "renamed/live/deep")) == ["file", version]
+    assert_pattern((remote / "renamed/before-v2/deep/file").read_bytes(), "v1", 5000)
+
+
+def test_publishing_by_swapping_the_exports_own_symlink(module_rig, mount, rig):
+    whole = rig.mount(mount.server, "/current")
+    for path in mount / "current/file", whole / "file":
+        assert_pattern(path.read_bytes(), "file", 99)
+    point(module_rig.path / "current", write_pattern(rig.path / "v2/file", 77, label="v2").parent)
+    for path in mount / "current/file", whole / "file":
+        assert_pattern(path.read_bytes(), "v2", 77)
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("change", [replace, recreate], ids=lambda change: change.__name__)
+def test_an_open_descriptor_never_yields_another_files_bytes(tree, remote, change, size):
+    name, length = f"held-{change.__name__}-{size}/file", SIZES[size]
+    with open_raw(remote / name) as plain, open_raw(remote / name, direct=True) as direct:
+        change(tree / name, length)
+        assert_next_open_sees(remote / name, tree / name)
+        for file in plain, direct:
+            try:
+                assert_pattern(read_at(file, length), "file", length)
+            except OSError as error:
+                assert error.errno == errno.ESTALE
+
+
+def test_an_open_file_outlives_its_name(tree, remote):
+    size = 3 * MIB
+    path = write_pattern(tree / "moving", size)
+    with open_raw(remote / "moving") as file:
+        path.rename(tree / "moved")
+        assert_pattern(read_at(file, size), "moving", size)
+
+
+def test_attr_timeout_sets_how_long_attributes_are_trusted(tree, mount, rig):
+    path = write_pattern(tree / "attributes", 100)
+    views = [each / "tree/attributes" for each in (
+        rig.mount(mount.server, attr_timeout=0), mount, rig.mount(mount.server, attr_timeout=600))]
+    assert [view.stat().st_size for view in views] == [100, 100, 100]
+    os.truncate(path, 7)
+    assert views[0].stat().st_size == 7
+    time.sleep(1.1)
+    assert [view.stat().st_size for view in views] == [7, 7, 100]
+    assert_next_open_sees(views[2], path)
+
+
+def test_immutable_skips_all_checks(tree, mount, rig):
+    frozen = rig.mount(mount.server, "/tree", immutable=True)
+    names = {f"immutable-{size}/file": length for size, length in SIZES.items()}
+
+    def epoch():
+        for name, length in names.items():
+            assert os.listdir((frozen / name).parent) == ["file"]
+            assert_pattern((frozen / name).read_bytes(), "file", length)
+
+    epoch()
+    for name, length in names.items():
+        replace(tree / name, length + 1)
+    time.sleep(1.1)
+    with frozen.counting() as growth:
+        epoch()
+    assert growth["requests"] == 0
