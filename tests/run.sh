@@ -1,0 +1,132 @@
+#!/bin/bash
+# Builds Penstock and runs its tests, installing what is missing.
+set -euo pipefail
+
+usage() {
+	cat <<'END'
+usage: tests/run.sh [STAGE]... [-- PYTEST_ARGUMENT...]
+
+  unit        the unit tests, plain and under ASan and UBSan
+  host        the system suite over TCP
+  sanitized   the same under ASan and UBSan
+  guest-6.1   the system suite over RDMA, in a guest with Linux 6.1
+  guest-6.12  the same with Linux 6.12
+  heavy       a million files, and the loaders with their real libraries; needs micromamba,
+              or a Python with those libraries in $PENSTOCK_LOADER_PYTHON
+
+All but heavy run by default. The system suite needs root on the host, and uses sudo to get it.
+END
+}
+
+cd "$(dirname "$(realpath "$0")")/.."
+default_stages=(unit host sanitized guest-6.1 guest-6.12)
+pytest=(/usr/bin/python3 -m pytest -q tests/system)
+passed=0
+failed=0
+failed_stages=()
+
+as_root() {
+	if ((EUID == 0)); then env "$@"; else sudo env PYTHONDONTWRITEBYTECODE=1 "$@"; fi
+}
+
+build() {
+	[[ -e $1/build.ninja ]] || meson setup "$@" || return
+	meson compile -C "$1"
+}
+
+build_plain() {
+	build build
+}
+
+build_sanitized() {
+	build build-asan -Db_sanitize=address,undefined
+}
+
+unit_tests() {
+	local report=$1/meson-logs/testlog.junit.xml status=0
+	rm -f "$report"
+	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 meson test -C "$1" --print-errorlogs ||
+		status=$?
+	cp "$report" "$reports/$1.xml" && return "$status"
+}
+
+system_tests() {
+	as_root PENSTOCK_BUILD="$1" PENSTOCK_LOADER_PYTHON="${PENSTOCK_LOADER_PYTHON-}" \
+		"${pytest[@]}" --junitxml="$reports/system.xml" "${@:2}" "${pytest_arguments[@]}"
+}
+
+guest_tests() {
+	# shellcheck disable=SC2016 # expanded in the guest
+	PENSTOCK_BUILD=build tests/guest/run.sh --kernel "$1" --out "$reports" \
+		sh -c 'exec "$@" --junitxml="$PENSTOCK_GUEST_OUT/system.xml"' sh \
+		"${pytest[@]}" "${pytest_arguments[@]}"
+}
+
+install_loaders() {
+	[[ -z ${PENSTOCK_LOADER_PYTHON-} ]] || return 0
+	local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/penstock/loaders
+	local wanted=examples/loaders/environment.yml
+	PENSTOCK_LOADER_PYTHON=$prefix/bin/python
+	cmp -s "$wanted" "$prefix/environment.yml" && return
+	micromamba create --yes --quiet --prefix "$prefix" --file "$wanted" && cp "$wanted" "$prefix"
+}
+
+run_stage() {
+	local status=0
+	case $1 in
+	unit)
+		{ build_plain && unit_tests build; } || status=$?
+		build_sanitized && unit_tests build-asan && return "$status"
+		;;
+	host) build_plain && system_tests build ;;
+	sanitized) build_sanitized && system_tests build-asan ;;
+	guest-*) tests/packages.sh guest && build_plain && guest_tests "${1#guest-}" ;;
+	heavy) install_loaders && build_plain && system_tests build --heavy -m heavy ;;
+	esac
+}
+
+# Prints how many cases of the JUnit reports in a folder passed, and how many failed.
+count_results() {
+	/usr/bin/python3 - "$1" <<'END'
+import pathlib, sys, xml.etree.ElementTree as xml
+outcomes = [{child.tag for child in case} for report in pathlib.Path(sys.argv[1]).glob("*.xml")
+            for case in xml.parse(report).iter("testcase")]
+print(sum(not tags & {"failure", "error", "skipped"} for tags in outcomes),
+      sum(bool(tags & {"failure", "error"}) for tags in outcomes))
+END
+}
+
+stages=()
+while (($#)) && [[ $1 != -- ]]; do
+	case $1 in
+	unit | host | sanitized | guest-6.1 | guest-6.12 | heavy) stages+=("$1") ;;
+	-h | --help) usage && exit ;;
+	*) echo "tests: no stage '$1': see $0 --help" >&2 && exit 2 ;;
+	esac
+	shift
+done
+pytest_arguments=("${@:2}")
+((${#stages[@]})) || stages=("${default_stages[@]}")
+
+tests/packages.sh build test
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+for stage in "${stages[@]}"; do
+	echo "== $stage"
+	reports=$(mktemp -d -p "$scratch")
+	status=0
+	run_stage "$stage" || status=$?
+	read -r stage_passed stage_failed < <(count_results "$reports" || echo 0 1)
+	# A build that breaks, a guest that does not boot and a stage without tests are failures too.
+	if ((stage_failed == 0 && (status != 0 || stage_passed == 0))); then
+		stage_failed=1
+	fi
+	((stage_failed == 0)) || failed_stages+=("$stage")
+	passed=$((passed + stage_passed))
+	failed=$((failed + stage_failed))
+done
+
+((failed == 0)) || echo "Failures in: ${failed_stages[*]}"
+echo "$passed passed, $failed failed"
+((failed == 0))
