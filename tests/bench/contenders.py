@@ -84,14 +84,15 @@ def sshfs(session, data, kind, tuned):
     return mounted_tree(session, kind, tuned)
 
 
-def rclone(session, data, kind, tuned):
+def rclone(session, data, kind):
+    """Over HTTP, which opens files far faster than its WebDAV does."""
     port = next(ports)
     program = "rclone", "--config", "", "--read-only", "--no-checksum"
-    session.daemon(*program, "serve", "webdav", "--addr", f"{LOOPBACK}:{port}", data.tree,
+    session.daemon(*program, "serve", "http", "--addr", f"{LOOPBACK}:{port}", data.tree,
                    ready=partial(tcp_listens, port))
-    session.fuse(*program, "mount", "--webdav-url", f"http://{LOOPBACK}:{port}", ":webdav:",
+    session.fuse(*program, "mount", "--http-url", f"http://{LOOPBACK}:{port}", ":http:",
                  session.mountpoint)
-    return mounted_tree(session, kind, tuned)
+    return mounted_tree(session, kind, tuned=True)
 
 
 def configure(session, folder, **attributes):
@@ -162,7 +163,7 @@ BOTH = "drive", "tree"
 LOCAL = Contender("local", "local", BOTH, local, "reference")
 PEERS = {
     "tcp": [*peer("nbdfuse", ("drive",), nbdfuse), *peer("sshfs", BOTH, sshfs),
-            *peer("rclone", ("tree",), rclone)],
+            Contender("rclone-tuned", "rclone", ("tree",), rclone)],
     "rdma": [*peer("nvme-of", ("drive",), nvme_over_fabrics), *peer("nfs", BOTH, nfs_over_rdma),
              Contender("ib_write_bw", "ib_write_bw", ("wire",), ib_write_bw)],
 }

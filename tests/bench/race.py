@@ -8,11 +8,11 @@ from typing import Optional
 
 from contenders import Contender
 from data import Data
-from machine import Failure, Session, drop_caches
+from machine import Failure, Session
 from rows import Row
 from workloads import Trial
 
-HEATS = 3
+HEATS = 2
 CLEAR_LEAD = 1.2
 
 
@@ -93,7 +93,6 @@ class Race:
         entry.figures.append(self.row.unit.of(self.row.workload.measure(entry.trial)))
 
     def verify(self, entry):
-        drop_caches()
         self.row.workload.verify(entry.trial)
 
     def attempt(self, entry, step):

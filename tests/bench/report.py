@@ -17,7 +17,8 @@ class Table:
         self.columns = list(dict.fromkeys(self.column(each) for each in contenders))
         self.products = [each.name for each in contenders if each.role == "product"]
         self.title_width = max(len(row.title) for row in rows)
-        print(f"Median of {runs} ± half the range. * tuned, where that beat the stock settings.")
+        print(f"Median of {runs} ± half the range. A peer runs as installed or tuned (*), "
+              "whichever was faster.")
         self.line("", "", "", self.columns, "to best peer" if self.products else "")
 
     @staticmethod

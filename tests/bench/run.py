@@ -53,7 +53,7 @@ def make_parser():
     add("--backings", type=names, help="tmpfs, disk or both; in the guest, nvme")
     add("--disk", type=Path, default="/var/tmp", metavar="DIR", help="a folder on disk (/var/tmp)")
     add("--runs", type=positive(int), default=5, help="timed runs of each (5)")
-    add("--size", type=positive(int), metavar="MIB", help="of the data (512; 64 in the guest)")
+    add("--size", type=positive(int), metavar="MIB", help="of the data (384; 64 in the guest)")
     add("--seconds", type=positive(float), default=0.4,
         help="longest run of rows that need not read everything (0.4)")
     add("--keep", action="store_true",
@@ -80,7 +80,7 @@ def parse_arguments():
         return list(dict.fromkeys(member for name in wanted for member in known[name]))
 
     transport = arguments.transport = "rdma" if arguments.rdma else "tcp"
-    arguments.size = arguments.size or (64 if arguments.rdma else 512)
+    arguments.size = arguments.size or (64 if arguments.rdma else 384)
     backings = ["nvme"] if arguments.rdma else ["tmpfs", "disk"]
     arguments.backings = choose("backing", arguments.backings or backings,
                                 {name: [name] for name in backings})
@@ -109,7 +109,7 @@ def launch(arguments):
     with tempfile.TemporaryDirectory(prefix="penstock-bench-", dir="/tmp") as folder:
         out = Path(folder)
         run("cc", "-O2", "-D_GNU_SOURCE", "-o", out / "load", HERE / "load.c")
-        if arguments.rdma:
+        if arguments.rdma:  # either way, results come back through $PENSTOCK_GUEST_OUT
             place = [ROOT / "tests/guest/run.sh", "--kernel", arguments.kernel, "--out", out,
                      "--drive-size", f"{arguments.size}M", "--timeout", 7200]
         else:

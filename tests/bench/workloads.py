@@ -1,8 +1,9 @@
 """The ways of reading. Each can be timed, and can be run apart from that to check its bytes.
 
-Both methods take a Trial. measure() starts from cold caches and returns a Sample; verify() raises
+Both methods take a Trial. measure() starts from cold caches and returns a Sample. verify() raises
 Failure if the contender's answers differ from the original.
 """
+import contextlib
 import os
 import random
 import shlex
@@ -63,6 +64,7 @@ class Stream:
         return sample
 
     def verify(self, trial):
+        drop_caches()
         run("bash", "-o", "pipefail", "-c", f'{shlex.join(self.command(trial))} | cmp - "$0"',
             trial.original)
 
@@ -95,13 +97,18 @@ class Load:
     def command(self, trial):
         return [trial.load, *self.arguments, trial.target]
 
+    def company(self, trial):
+        """What else runs meanwhile."""
+        return contextlib.nullcontext()
+
     def read(self, trial, *more):
-        size, operations, seconds = run(*self.command(trial), "--seconds", trial.seconds,
-                                        *more).split()
+        command = [*self.command(trial), "--seconds", trial.seconds, *more]
+        drop_caches()
+        with self.company(trial):
+            size, operations, seconds = run(*command).split()
         return Sample(float(seconds), int(size), int(operations))
 
     def measure(self, trial):
-        drop_caches()
         return self.read(trial)
 
     def verify(self, trial):
@@ -110,20 +117,9 @@ class Load:
 
 class ShuffledFiles(Load):
     def command(self, trial):
-        return [*super().command(trial), *self.names]
-
-    def measure(self, trial):
-        self.list(trial)
-        return super().measure(trial)
-
-    def verify(self, trial):
-        self.list(trial)
-        super().verify(trial)
-
-    def list(self, trial):
-        self.names = run("find", "-type", "f", "-printf", r"%P\n", cwd=trial.original).split()
-        random.shuffle(self.names)
-        del self.names[50_000:]  # what a command line holds
+        names = run("find", "-type", "f", "-printf", r"%P\n", cwd=trial.original).split()
+        random.shuffle(names)
+        return [*super().command(trial), *names[:50_000]]  # what a command line holds
 
 
 class PythonSeeks(Load):
@@ -134,13 +130,13 @@ class PythonSeeks(Load):
 class BesideStream(Load):
     """The load, while another process streams the same file over and over."""
 
-    def read(self, trial, *more):
+    @contextlib.contextmanager
+    def company(self, trial):
         loop = 'while dd if="$0" of=/dev/null bs=1M iflag=nocache; do :; done'
         with started(["sh", "-c", loop, trial.target], stderr=subprocess.DEVNULL) as stream:
-            sample = super().read(trial, *more)
+            yield
             if stream.poll() is not None:
                 raise Failure("the streaming reader failed")
-        return sample
 
 
 class Transfer:

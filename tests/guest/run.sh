@@ -6,19 +6,19 @@ usage() {
 	cat <<'END'
 usage: tests/guest/run.sh [OPTION]... COMMAND [ARG]...
 
-  --kernel 6.1|6.12   Debian's kernel to boot (6.12)
-  --out DIR           folder that the guest can write to, as $PENSTOCK_GUEST_OUT
-  --drive-size SIZE   size of the first seven drives (256M)
-  --memory SIZE       the guest's memory (3G)
-  --timeout SECONDS   time limit for the whole run (1800)
-  --kvm               use KVM in place of emulation
+  --kernel 6.1|6.12         Debian's kernel to boot (6.12)
+  --out DIR                 folder that the guest can write to, as $PENSTOCK_GUEST_OUT
+  --drive-size SIZE         size of the first seven drives (256M)
+  --large-drive-size SIZE   size of the last (5G)
+  --memory SIZE             the guest's memory (3G)
+  --timeout SECONDS         time limit for the whole run (1800)
 
 The command runs as root in the present directory, with the caller's PENSTOCK_* variables and no
 input. It sees the host's files and may change them, but its changes stay in the guest's memory.
 $TMPDIR, /run, /dev/shm and /etc/penstock are empty tmpfs.
 
 $PENSTOCK_RDMA_ADDRESSES has the addresses of two Soft-RoCE devices. $PENSTOCK_NVME has eight blank
-drives: 0-3 are plain, 4 and 5 have 4 KiB blocks, 6 moves at most 128 KiB a command, 7 holds 5 GiB.
+drives: 0-3 are plain, 4 and 5 have 4 KiB blocks, 6 moves at most 128 KiB a command, 7 is large.
 
 The status is 125 if the guest fails to boot, panics or runs out of time.
 END
@@ -28,9 +28,9 @@ here=$(dirname "$(realpath "$0")")
 series=6.12
 out=
 drive_size=256M
+large_drive_size=5G
 memory=3G
 time_limit=1800
-accelerator=tcg,thread=multi
 
 # Loaded before the root is mounted. modprobe finds any other later.
 boot_modules=(virtio_pci virtio_console 9pnet_virtio 9p overlay configfs fuse loop nvme dummy
@@ -46,10 +46,10 @@ parse_arguments() {
 		case $1 in
 		-h | --help) usage && exit ;;
 		--) shift && break ;;
-		--kvm) accelerator=kvm && shift && continue ;;
 		--kernel) series=${2-} ;;
 		--out) out=${2-} ;;
 		--drive-size) drive_size=${2-} ;;
+		--large-drive-size) large_drive_size=${2-} ;;
 		--memory) memory=${2-} ;;
 		--timeout) time_limit=${2-} ;;
 		*) refuse "unknown option $1" ;;
@@ -111,7 +111,7 @@ add_stream() {
 
 describe_machine() {
 	local number large_blocks=logical_block_size=4096,physical_block_size=4096
-	qemu=(qemu-system-x86_64 -accel "$accelerator" -cpu "max,la57=off" -smp 2 -m "$memory"
+	qemu=(qemu-system-x86_64 -accel "tcg,thread=multi" -cpu "max,la57=off" -smp 2 -m "$memory"
 		-machine q35 -nodefaults -display none -no-reboot -serial "file:$scratch/console"
 		-kernel "$kernel/vmlinuz" -initrd "$scratch/initramfs.cpio" -device virtio-serial-pci
 		-append "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off no_timer_check
@@ -123,7 +123,7 @@ describe_machine() {
 	for number in 0 1 2 3; do add_drive "$number" "$drive_size"; done
 	for number in 4 5; do add_drive "$number" "$drive_size" "$large_blocks"; done
 	add_drive 6 "$drive_size" mdts=5
-	add_drive 7 5G
+	add_drive 7 "$large_drive_size"
 	add_stream stdout
 	add_stream stderr >&2
 }
