@@ -85,14 +85,15 @@ def sshfs(session, data, kind, tuned):
 
 
 def rclone(session, data, kind):
-    """Over HTTP, which opens files far faster than its WebDAV does."""
+    """Over HTTP, which opens files far faster than its WebDAV does. Never tuned: more read-ahead
+    slows it many times over."""
     port = next(ports)
     program = "rclone", "--config", "", "--read-only", "--no-checksum"
     session.daemon(*program, "serve", "http", "--addr", f"{LOOPBACK}:{port}", data.tree,
                    ready=partial(tcp_listens, port))
     session.fuse(*program, "mount", "--http-url", f"http://{LOOPBACK}:{port}", ":http:",
                  session.mountpoint)
-    return mounted_tree(session, kind, tuned=True)
+    return mounted_tree(session, kind, tuned=False)
 
 
 def configure(session, folder, **attributes):
@@ -163,7 +164,7 @@ BOTH = "drive", "tree"
 LOCAL = Contender("local", "local", BOTH, local, "reference")
 PEERS = {
     "tcp": [*peer("nbdfuse", ("drive",), nbdfuse), *peer("sshfs", BOTH, sshfs),
-            Contender("rclone-tuned", "rclone", ("tree",), rclone)],
+            Contender("rclone", "rclone", ("tree",), rclone)],
     "rdma": [*peer("nvme-of", ("drive",), nvme_over_fabrics), *peer("nfs", BOTH, nfs_over_rdma),
              Contender("ib_write_bw", "ib_write_bw", ("wire",), ib_write_bw)],
 }
