@@ -1,0 +1,17 @@
+/* Time, as nanoseconds of the monotonic clock. */
+#pragma once
+
+#include <stdint.h>
+
+#define MICROSECOND 1000ULL
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+#define NEVER UINT64_MAX
+
+uint64_t clock_now(void);
+
+/* @start plus @limit, where a limit of 0 means for ever. */
+static inline uint64_t clock_deadline(uint64_t start, uint64_t limit)
+{
+	return limit ? start + limit : NEVER;
+}

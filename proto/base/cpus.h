@@ -1,0 +1,25 @@
+/* How much processor this process really has, and threads that keep to it. */
+#pragma once
+
+#include <pthread.h>
+#include <sched.h>
+
+#include "proto/base/macros.h"
+
+#define CPU_ANY (-1)
+
+/* Whole cores that the cpuset and the cgroup's CPU quota allow; 1 at least. */
+unsigned cpus_usable(void);
+
+/* The tightest CPU quota of this process's cgroups, in cores; infinite without one. */
+double cpus_quota(void);
+
+/* How long a worker should spin before it sleeps, unless the user says otherwise. */
+uint64_t cpus_default_spin(void);
+
+/* The @index-th core of @set, going round. @set must not be empty. */
+int cpus_pick(const cpu_set_t *set, unsigned index);
+
+/* Starts a thread with all signals blocked, pinned to @cpu unless that is CPU_ANY. */
+int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void *),
+		 void *argument);

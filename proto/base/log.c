@@ -1,0 +1,97 @@
+/* Formats log lines and sends them to stderr or syslog. */
+#include "proto/base/log.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <syslog.h>
+
+#include "proto/base/clock.h"
+#include "proto/base/hash.h"
+
+#define LINE_MAX_BYTES 1024
+#define REPEAT_PERIOD (60 * SECOND)
+
+static _Atomic enum {
+	SINK_NONE,
+	SINK_STDERR,
+	SINK_SYSLOG
+} sink;
+static const char *program_name;
+
+static struct {
+	_Atomic uint64_t hash, quiet_until;
+} recent[256];
+
+void failure_set(struct failure *failure, const char *format, ...)
+{
+	struct failure fresh; /* the arguments may point into the old text */
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(fresh.text, sizeof(fresh.text), format, arguments);
+	va_end(arguments);
+	*failure = fresh;
+}
+
+void log_to_stderr(const char *program)
+{
+	program_name = program;
+	sink = SINK_STDERR;
+}
+
+void log_to_syslog(const char *program)
+{
+	openlog(program, LOG_PID, LOG_DAEMON);
+	sink = SINK_SYSLOG;
+}
+
+static bool repeated(const char *text)
+{
+	uint64_t hash = hash64(0, text, strlen(text)), now = clock_now();
+	size_t index = hash % ARRAY_SIZE(recent);
+
+	if (recent[index].hash == hash && now < recent[index].quiet_until)
+		return true;
+	recent[index].quiet_until = now + REPEAT_PERIOD;
+	recent[index].hash = hash;
+	return false;
+}
+
+static void emit(bool may_repeat, const char *format, va_list arguments)
+{
+	char text[LINE_MAX_BYTES], escaped[4 * LINE_MAX_BYTES], *end = escaped;
+
+	if (sink == SINK_NONE)
+		return;
+	vsnprintf(text, sizeof(text), format, arguments);
+	if (!may_repeat && repeated(text))
+		return;
+	for (const unsigned char *byte = (unsigned char *)text; *byte; byte++)
+		end += sprintf(end, *byte < ' ' || *byte == 0x7f ? "\\x%02x" : "%c", *byte);
+	*end = '\0';
+
+	if (sink == SINK_SYSLOG)
+		syslog(LOG_NOTICE, "%s", escaped);
+	else
+		fprintf(stderr, "%s: %s\n", program_name, escaped);
+}
+
+void log_line(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	emit(true, format, arguments);
+	va_end(arguments);
+}
+
+void log_unless_repeated(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	emit(false, format, arguments);
+	va_end(arguments);
+}

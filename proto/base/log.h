@@ -1,0 +1,31 @@
+/*
+ * Lines for people: the log, and the one line that says why something failed.
+ * Any thread may log. Nothing is printed until a program calls log_to_stderr().
+ */
+#pragma once
+
+#include "proto/base/macros.h"
+
+/* What failed, the cause and the remedy. */
+struct failure {
+	char text[768];
+};
+
+void failure_set(struct failure *failure, const char *format, ...) PRINTF_LIKE(2);
+
+/* Describes a failure and yields @error, a negative errno: return fail(failure, -EIO, "..."). */
+#define fail(failure, error, ...)                  \
+	({                                         \
+		int failed_with = (error);         \
+		failure_set(failure, __VA_ARGS__); \
+		failed_with;                       \
+	})
+
+void log_to_stderr(const char *program);
+void log_to_syslog(const char *program);
+
+/* Control characters are escaped, so a name from a user cannot forge a line. */
+void log_line(const char *format, ...) PRINTF_LIKE(1);
+
+/* For what a peer or a drive can repeat at will: the same text appears once a minute at most. */
+void log_unless_repeated(const char *format, ...) PRINTF_LIKE(1);

@@ -1,0 +1,50 @@
+/* Reads the small text files of /sys and /proc. */
+#include "proto/base/sysfs.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static bool read_text(char *text, size_t size, const char *path_format, va_list arguments)
+{
+	char path[PATH_MAX];
+	ssize_t length = 0;
+	int fd;
+
+	vsnprintf(path, sizeof(path), path_format, arguments);
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd >= 0) {
+		length = read(fd, text, size - 1);
+		close(fd);
+	}
+	if (length > 0 && text[length - 1] == '\n')
+		length--;
+	text[MAX(length, 0)] = '\0';
+	return length > 0;
+}
+
+bool sysfs_text(char *text, size_t size, const char *path_format, ...)
+{
+	va_list arguments;
+	bool found;
+
+	va_start(arguments, path_format);
+	found = read_text(text, size, path_format, arguments);
+	va_end(arguments);
+	return found;
+}
+
+long long sysfs_number(long long if_missing, const char *path_format, ...)
+{
+	va_list arguments;
+	char text[32];
+	bool found;
+
+	va_start(arguments, path_format);
+	found = read_text(text, sizeof(text), path_format, arguments);
+	va_end(arguments);
+	return found ? strtoll(text, NULL, 10) : if_missing;
+}

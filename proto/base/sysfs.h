@@ -1,0 +1,9 @@
+/* The small text files of /sys and /proc. Paths are given as for printf. */
+#pragma once
+
+#include "proto/base/macros.h"
+
+/* Reads a file without its last newline. False if it is missing or empty. */
+bool sysfs_text(char *text, size_t size, const char *path_format, ...) PRINTF_LIKE(3);
+
+long long sysfs_number(long long if_missing, const char *path_format, ...) PRINTF_LIKE(2);
