@@ -1,0 +1,184 @@
+/*
+ * The messages of the protocol and their codec; docs/protocol.md is the specification. No I/O.
+ *
+ * Decoders check everything that can be checked without context, so their callers may trust sizes,
+ * ranges, paths and names. Decoded text points into the input and is not terminated.
+ */
+#pragma once
+
+#include <string.h>
+
+#include "proto/base/macros.h"
+
+#define WIRE_VERSION_OLDEST 1
+#define WIRE_VERSION_NEWEST 1
+
+/* No read crosses a multiple of this in its file, and no reply brings more. */
+#define WIRE_BLOCK_SIZE MIB
+#define WIRE_PATH_MAX 16000
+#define WIRE_NAME_MAX 255
+#define WIRE_REQUEST_SIZE 48 /* without the path */
+#define WIRE_REPLY_MAX 128
+#define WIRE_HANDSHAKE_MAX 96
+#define WIRE_ENTRY_MAX (106 + WIRE_NAME_MAX)
+#define WIRE_NONCE_SIZE 32
+#define WIRE_PROOF_SIZE 32
+
+enum wire_operation {
+	WIRE_PING = 1,
+	WIRE_LOOKUP,
+	WIRE_OPEN,
+	WIRE_READ,
+	WIRE_SEEK,
+	WIRE_READLINK,
+	WIRE_LIST,
+	WIRE_STATFS,
+	WIRE_STATS,
+	WIRE_FINISH,
+	WIRE_OPERATION_END,
+};
+
+enum wire_request_flag {
+	WIRE_SAME_FILE = 1 << 0,   /* the path must lead to the identity */
+	WIRE_SAME_PARENT = 1 << 1, /* the path's parent must */
+	WIRE_CHECKSUM = 1 << 2,
+	WIRE_AHEAD = 1 << 3,   /* nobody waits for this read yet */
+	WIRE_HOLE = 1 << 4,    /* SEEK looks for a hole, not for data */
+	WIRE_STREAMS = 1 << 5, /* the sender can read streams, so show them */
+	WIRE_REQUEST_FLAGS = (1 << 6) - 1,
+};
+
+enum wire_attribute_flag {
+	WIRE_DRIVE = 1 << 0,
+	WIRE_STREAM = 1 << 1,
+	WIRE_SETTLED = 1 << 2,   /* old enough that any later change must alter the version */
+	WIRE_TYPE_ONLY = 1 << 3, /* in a listing: only the type and the inode number are known */
+};
+
+/* Errors travel as our own codes. These two have no exact errno, and never reach a user. */
+#define ENOTOPEN EBADF     /* the server holds no descriptor for this identity: open it again */
+#define ECURSORLOST ESPIPE /* the server has forgotten this listing: start it again */
+
+struct wire_identity {
+	uint8_t bytes[16];
+};
+
+struct wire_time {
+	int64_t seconds;
+	uint32_t nanoseconds;
+};
+
+struct wire_attributes {
+	struct wire_identity identity;
+	uint64_t inode, size, blocks;
+	struct wire_time accessed, modified, changed;
+	uint32_t mode, links, owner, group, device_major, device_minor, flags;
+};
+
+struct wire_space {
+	uint64_t blocks, free_blocks, available_blocks, files, free_files;
+	uint32_t block_size;
+};
+
+struct wire_request {
+	uint8_t operation, flags;
+	uint16_t tag;
+	struct wire_identity identity;
+	uint64_t offset;     /* LIST: the cursor */
+	uint32_t length;     /* the most data that the reply may bring */
+	uint32_t remote_key; /* RDMA: where that data goes */
+	uint64_t remote_address;
+	const char *path;
+	size_t path_length;
+};
+
+enum wire_body {
+	WIRE_BODY_NONE,
+	WIRE_BODY_ATTRIBUTES,
+	WIRE_BODY_SPACE
+};
+
+struct wire_reply {
+	int error; /* 0 or a negative errno */
+	uint8_t body;
+	uint16_t tag;
+	uint32_t length, checksum; /* of the data */
+	uint64_t
+		position; /* SEEK: the result; LIST: the next cursor; a stream: the data's offset */
+	union {
+		struct wire_attributes attributes;
+		struct wire_space space;
+	};
+};
+
+/* One name in the data of a LIST reply. */
+struct wire_entry {
+	struct wire_attributes attributes;
+	const char *name;
+	size_t name_length;
+};
+
+struct wire_hello {
+	uint16_t oldest_version, newest_version;
+	uint8_t nonce[WIRE_NONCE_SIZE];
+	uint8_t dialled_host[16];
+	uint16_t dialled_port;
+	uint16_t window;
+	uint16_t traffic_class; /* above 255: the system's */
+};
+
+struct wire_challenge {
+	uint16_t oldest_version, newest_version;
+	uint16_t version; /* 0: none in common */
+	uint16_t window;
+	uint8_t nonce[WIRE_NONCE_SIZE];
+	struct wire_identity instance; /* tells this run of this server from any other */
+};
+
+enum wire_verdict {
+	WIRE_ACCEPTED,
+	WIRE_WRONG_KEY,
+	WIRE_WRONG_ADDRESS,
+	WIRE_FULL
+};
+
+struct wire_proof {
+	uint16_t verdict;
+	uint8_t code[WIRE_PROOF_SIZE];
+};
+
+/* Encoders return the size written; the maxima above say how much room that takes. */
+size_t wire_encode_hello(void *bytes, const struct wire_hello *hello);
+size_t wire_encode_challenge(void *bytes, const struct wire_challenge *challenge);
+size_t wire_encode_proof(void *bytes, const struct wire_proof *proof);
+size_t wire_encode_request(void *bytes, const struct wire_request *request);
+size_t wire_encode_reply(void *bytes, const struct wire_reply *reply);
+size_t wire_encode_entry(void *bytes, const struct wire_entry *entry);
+
+/*
+ * Decoders return 0, -EPROTO if the message is malformed, or -EBADMSG if it was damaged on the way.
+ * With no version in common, hello and challenge give -EPROTONOSUPPORT and only the peer's
+ * versions.
+ */
+int wire_decode_hello(const void *bytes, size_t size, struct wire_hello *hello);
+int wire_decode_challenge(const void *bytes, size_t size, struct wire_challenge *challenge);
+int wire_decode_proof(const void *bytes, size_t size, struct wire_proof *proof);
+int wire_decode_request(const void *bytes, size_t size, struct wire_request *request);
+int wire_decode_reply(const void *bytes, size_t size, struct wire_reply *reply);
+/* Decodes the entry that starts @bytes, and returns its size or -EPROTO. */
+int wire_decode_entry(const void *bytes, size_t size, struct wire_entry *entry);
+
+/* A name is not empty, "." or "..", and has no '/' or NUL. A path is names joined by '/'. */
+bool wire_name_valid(const char *name, size_t length);
+
+/* How much of a range belongs to its first read. */
+static inline uint64_t wire_first_piece(uint64_t offset, uint64_t length)
+{
+	return MIN(length, WIRE_BLOCK_SIZE - offset % WIRE_BLOCK_SIZE);
+}
+
+static inline bool wire_same_identity(const struct wire_identity *one,
+				      const struct wire_identity *other)
+{
+	return !memcmp(one, other, sizeof(*one));
+}
