@@ -1,0 +1,195 @@
+/* Registers regions with RDMA devices: every region with every device that a link has used. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+
+#include "proto/base/arena.h"
+#include "proto/base/sysfs.h"
+#include "proto/link/rdma.h"
+
+struct link_memory {
+	pthread_mutex_t lock;
+	unsigned access;
+	struct iovec regions[LINK_REGIONS_MAX];
+	struct list domains;
+};
+
+int rdma_explain(struct failure *failure, const char *action, size_t size)
+{
+	int error = errno ?: EIO;
+	size_t limit = memlock_limit();
+
+	if ((error == ENOMEM || error == EPERM) && limit != SIZE_MAX)
+		return fail(failure, -ENOMEM,
+			    "cannot %s: the memlock limit of %zu KiB is too low; raise it to %zu "
+			    "KiB (ulimit -l)",
+			    action, limit / KIB, (limit + round_up(size, MIB)) / KIB);
+	return fail(failure, -error, "cannot %s: %s", action, strerror(error));
+}
+
+struct link_memory *link_memory_create(bool peer_writes)
+{
+	struct link_memory *memory = calloc(1, sizeof(*memory));
+
+	if (!memory)
+		return NULL;
+	pthread_mutex_init(&memory->lock, NULL);
+	list_init(&memory->domains);
+	/* Data is used only after the completion behind it, so its writes may land in any order. */
+	memory->access = IBV_ACCESS_RELAXED_ORDERING;
+	if (peer_writes)
+		memory->access |= IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+	return memory;
+}
+
+static int register_region(struct link_memory *memory, struct rdma_domain *domain, int region,
+			   struct failure *failure)
+{
+	struct iovec *range = &memory->regions[region];
+
+	domain->regions[region] =
+		ibv_reg_mr(domain->pd, range->iov_base, range->iov_len, memory->access);
+	if (!domain->regions[region])
+		return rdma_explain(failure, "register buffers with the NIC", range->iov_len);
+	return 0;
+}
+
+static void deregister_region(struct rdma_domain *domain, int region)
+{
+	if (domain->regions[region])
+		ibv_dereg_mr(domain->regions[region]);
+	domain->regions[region] = NULL;
+}
+
+static void destroy_domain(struct rdma_domain *domain)
+{
+	for (int region = 0; region < LINK_REGIONS_MAX; region++)
+		deregister_region(domain, region);
+	if (domain->pd)
+		ibv_dealloc_pd(domain->pd);
+	if (domain->device_hold)
+		rdma_free_devices(domain->device_hold);
+	free(domain);
+}
+
+static int create_domain(struct link_memory *memory, struct ibv_context *device,
+			 struct rdma_domain **result, struct failure *failure)
+{
+	struct rdma_domain *domain = calloc(1, sizeof(*domain));
+	int error = 0;
+
+	if (!domain)
+		return fail(failure, -ENOMEM, "out of memory");
+	domain->device = device;
+	domain->device_hold = rdma_get_devices(NULL);
+	domain->pd = ibv_alloc_pd(device);
+	if (!domain->pd)
+		error = rdma_explain(failure, "make a protection domain", 0);
+	for (int region = 0; !error && region < LINK_REGIONS_MAX; region++) {
+		if (memory->regions[region].iov_base)
+			error = register_region(memory, domain, region, failure);
+	}
+	if (error) {
+		destroy_domain(domain);
+		return error;
+	}
+	list_append(&memory->domains, &domain->link);
+	*result = domain;
+	return 0;
+}
+
+int rdma_domain_get(struct link_memory *memory, struct ibv_context *device,
+		    struct rdma_domain **result, struct failure *failure)
+{
+	int error = 0;
+
+	*result = NULL;
+	pthread_mutex_lock(&memory->lock);
+	list_for_each(domain, &memory->domains, struct rdma_domain, link) {
+		if (domain->device == device)
+			*result = domain;
+	}
+	if (!*result)
+		error = create_domain(memory, device, result, failure);
+	pthread_mutex_unlock(&memory->lock);
+	return error;
+}
+
+void link_memory_destroy(struct link_memory *memory)
+{
+	struct rdma_domain *domain;
+
+	if (!memory)
+		return;
+	while ((domain = list_pop(&memory->domains, struct rdma_domain, link)))
+		destroy_domain(domain);
+	free(memory);
+}
+
+int link_memory_add(struct link_memory *memory, void *base, size_t size, struct failure *failure)
+{
+	int region = 0, error = 0;
+
+	pthread_mutex_lock(&memory->lock);
+	while (region < LINK_REGIONS_MAX && memory->regions[region].iov_base)
+		region++;
+	if (region == LINK_REGIONS_MAX) {
+		pthread_mutex_unlock(&memory->lock);
+		return fail(failure, -ENOSPC,
+			    "%d buffers are registered already; use fewer, larger ones",
+			    LINK_REGIONS_MAX);
+	}
+	memory->regions[region] = (struct iovec){ base, size };
+	list_for_each(domain, &memory->domains, struct rdma_domain, link)
+		error = error ?: register_region(memory, domain, region, failure);
+	pthread_mutex_unlock(&memory->lock);
+	if (error)
+		link_memory_remove(memory, region);
+	return error ?: region;
+}
+
+void link_memory_remove(struct link_memory *memory, int region)
+{
+	pthread_mutex_lock(&memory->lock);
+	list_for_each(domain, &memory->domains, struct rdma_domain, link)
+		deregister_region(domain, region);
+	memory->regions[region] = (struct iovec){};
+	pthread_mutex_unlock(&memory->lock);
+}
+
+int rdma_device_node(struct ibv_context *device)
+{
+	return (int)sysfs_number(NUMA_NODE_ANY, "%s/device/numa_node", device->device->ibdev_path);
+}
+
+int link_memory_prepare(struct link_memory *memory, int node, struct failure *failure)
+{
+	struct ibv_context **devices = rdma_get_devices(NULL);
+	struct rdma_domain *domain;
+	int error = 0;
+
+	if (!devices)
+		return 0;
+	for (struct ibv_context **device = devices; *device && !error; device++) {
+		int device_node = rdma_device_node(*device);
+
+		if (device_node == node || device_node == NUMA_NODE_ANY)
+			error = rdma_domain_get(memory, *device, &domain, failure);
+	}
+	rdma_free_devices(devices);
+	return error;
+}
+
+unsigned link_rdma_devices(int *nodes, unsigned capacity)
+{
+	struct ibv_context **devices = rdma_get_devices(NULL);
+	unsigned count = 0;
+
+	if (!devices)
+		return 0;
+	for (; count < capacity && devices[count]; count++)
+		nodes[count] = rdma_device_node(devices[count]);
+	rdma_free_devices(devices);
+	return count;
+}

@@ -1,0 +1,31 @@
+/*
+ * The regions that payloads may come from or go to. They are registered once with each RDMA device
+ * that a link uses, in a protection domain that only the links of this memory share.
+ * Any thread may call; links on several threads may share one memory.
+ */
+#pragma once
+
+#include "proto/base/log.h"
+
+#define LINK_REGIONS_MAX 256
+
+/* Pinned memory that one RDMA link needs for its queues, at the default window. */
+#define LINK_PINNED_SIZE (256 * KIB)
+
+struct link_memory;
+
+/* Only with @peer_writes does the peer get any access, and then only to write. */
+struct link_memory *link_memory_create(bool peer_writes);
+/* All its links must be closed. */
+void link_memory_destroy(struct link_memory *memory);
+
+/* Returns the region's number. */
+int link_memory_add(struct link_memory *memory, void *base, size_t size, struct failure *failure);
+/* No request may be using the region. */
+void link_memory_remove(struct link_memory *memory, int region);
+
+/* Registers now, and not at the first link, with the devices on NUMA @node or on none. */
+int link_memory_prepare(struct link_memory *memory, int node, struct failure *failure);
+
+/* Stores the NUMA nodes of up to @capacity RDMA devices, and returns how many it stored. */
+unsigned link_rdma_devices(int *nodes, unsigned capacity);

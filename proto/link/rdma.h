@@ -1,0 +1,65 @@
+/* What the files of the RDMA transport share. */
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include "proto/link/transport.h"
+
+/* A receive holds one fragment, after a byte that says whether more of the message follows. */
+#define RDMA_CELL_SIZE (1UL + LINK_FRAGMENT_SIZE)
+#define RDMA_SEND_CELLS 128U
+
+/* A memory's registrations with one device. It lasts as long as the memory. */
+struct rdma_domain {
+	struct list link;
+	struct ibv_context *device;
+	struct ibv_context **device_hold; /* keeps librdmacm from closing the device */
+	struct ibv_pd *pd;
+	struct ibv_mr *regions[LINK_REGIONS_MAX];
+};
+
+struct rdma_link {
+	struct link link;
+	struct rdma_event_channel *channel;
+	struct rdma_cm_id *id;
+	struct watch channel_watch;
+	bool dialled;
+
+	struct rdma_domain *domain;
+	struct ibv_comp_channel *notifications;
+	struct watch notification_watch;
+	struct ibv_cq *cq;
+	struct poller poller;
+	bool armed;
+	unsigned inline_limit;
+
+	/* The send cells, then a window of receive cells. The peer has no access to them. */
+	uint8_t *cells;
+	struct ibv_mr *cell_region;
+
+	/* Send cells ever posted, known to be free again, and covered by a signalled request. */
+	uint64_t posted, retired, signalled;
+	bool cell_has_payload[RDMA_SEND_CELLS];
+
+	size_t assembled;
+	uint8_t assembly[LINK_MESSAGE_MAX];
+};
+
+static inline struct rdma_link *to_rdma(struct link *link)
+{
+	return container_of(link, struct rdma_link, link);
+}
+
+/* memory.c */
+int rdma_domain_get(struct link_memory *memory, struct ibv_context *device,
+		    struct rdma_domain **domain, struct failure *failure);
+int rdma_device_node(struct ibv_context *device);
+/* Describes errno after a verb that pins @size bytes has failed. */
+int rdma_explain(struct failure *failure, const char *action, size_t size);
+
+/* rdma_queue.c */
+int rdma_queue_create(struct rdma_link *rdma, struct failure *failure);
+void rdma_queue_destroy(struct rdma_link *rdma);
+void rdma_queue_flush(struct link *link);
+/* Delivers what has completed. True if there was any. */
+bool rdma_queue_poll(struct rdma_link *rdma);
