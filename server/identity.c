@@ -1,0 +1,220 @@
+/* Gathers the evidence for identities: file handles, file system IDs and WWIDs. */
+#include "server/identity.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <openssl/evp.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "proto/base/clock.h"
+#include "proto/base/hash.h"
+#include "proto/base/sysfs.h"
+
+#ifndef STATX_MNT_ID_UNIQUE
+#define STATX_MNT_ID_UNIQUE 0x4000U /* Linux 6.8 */
+#endif
+
+#define DRIVE_MEMO_LIFE SECOND
+
+/* Devices, plus one, whose file systems keep the attributes of a cached name in memory. */
+static _Atomic dev_t local_devices[61];
+
+static EVP_MD *sha256;
+
+void evidence_add(struct evidence *evidence, const void *bytes, size_t size)
+{
+	size = MIN(size, sizeof(evidence->bytes) - evidence->size);
+	memcpy(evidence->bytes + evidence->size, bytes, size);
+	evidence->size += size;
+}
+
+void evidence_add_text(struct evidence *evidence, const char *text)
+{
+	evidence_add(evidence, text, strlen(text) + 1);
+}
+
+static void add_number(struct evidence *evidence, uint64_t number)
+{
+	evidence_add(evidence, &number, sizeof(number));
+}
+
+static void add_time(struct evidence *evidence, const struct statx_timestamp *time)
+{
+	add_number(evidence, time->tv_sec * SECOND + time->tv_nsec);
+}
+
+static void fetch_sha256(void)
+{
+	sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+}
+
+struct wire_identity evidence_digest(const struct evidence *evidence)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	uint8_t digest[EVP_MAX_MD_SIZE];
+	struct wire_identity identity;
+
+	pthread_once(&once, fetch_sha256);
+	if (!EVP_Digest(evidence->bytes, evidence->size, digest, NULL, sha256, NULL))
+		abort(); /* a made-up identity could match another file's */
+	memcpy(&identity, digest, sizeof(identity));
+	return identity;
+}
+
+int identity_statx(int directory, const char *name, int flags, struct statx *status)
+{
+	flags |= AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT;
+	if (statx(directory, name, flags,
+		  STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID | STATX_MNT_ID_UNIQUE, status))
+		return -errno;
+	return 0;
+}
+
+int identity_add_file(struct evidence *evidence, int directory, const char *name,
+		      const struct statx *status, const struct volume *volume)
+{
+	_Alignas(struct file_handle) char room[sizeof(struct file_handle) + MAX_HANDLE_SZ];
+	struct file_handle *handle = (struct file_handle *)room;
+	int mount_id;
+
+	add_number(evidence, volume->id);
+	add_number(evidence, status->stx_ino);
+	if (status->stx_mask & STATX_BTIME)
+		add_time(evidence, &status->stx_btime);
+
+	/* A new file can get an old one's inode number and even birth time, but not its handle. */
+	handle->handle_bytes = MAX_HANDLE_SZ;
+	if (!name_to_handle_at(directory, name, handle, &mount_id, AT_EMPTY_PATH))
+		evidence_add(evidence, handle, sizeof(*handle) + handle->handle_bytes);
+	else if (errno == ENOENT)
+		return -ENOENT;
+	else if (!S_ISDIR(status->stx_mode))
+		add_time(evidence, &status->stx_ctime);
+	return 0;
+}
+
+static bool add_backing_file(struct evidence *evidence, const char *disk)
+{
+	char path[PATH_MAX];
+	struct statx status;
+	struct volume volume;
+	bool found;
+	int fd;
+
+	if (!sysfs_text(path, sizeof(path), "%s/loop/backing_file", disk))
+		return false;
+	fd = open(path, O_PATH | O_CLOEXEC);
+	if (fd < 0)
+		return false;
+	found = !identity_statx(fd, "", 0, &status);
+	if (found && S_ISBLK(status.stx_mode))
+		identity_add_block_device(evidence,
+					  makedev(status.stx_rdev_major, status.stx_rdev_minor));
+	else if (found)
+		found = !identity_of_volume(fd, &status, false, &volume) &&
+			!identity_add_file(evidence, fd, "", &status, &volume);
+	close(fd);
+	add_number(evidence, sysfs_number(0, "%s/loop/offset", disk));
+	return found;
+}
+
+static bool add_lasting_name(struct evidence *evidence, const char *disk)
+{
+	static const char *const names[] = { "wwid", "device/wwid", "dm/uuid", "md/uuid",
+					     "serial" };
+	char text[256];
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		if (sysfs_text(text, sizeof(text), "%s/%s", disk, names[i])) {
+			evidence_add_text(evidence, text);
+			return true;
+		}
+	}
+	return false;
+}
+
+void identity_add_block_device(struct evidence *evidence, dev_t device)
+{
+	char self[64], disk[80], boot[64];
+	long long start;
+
+	snprintf(self, sizeof(self), "/sys/dev/block/%u:%u", major(device), minor(device));
+	start = sysfs_number(-1, "%s/start", self);
+	snprintf(disk, sizeof(disk), "%s%s", self, start < 0 ? "" : "/..");
+	if (start >= 0) {
+		add_number(evidence, start);
+		add_number(evidence, sysfs_number(0, "%s/size", self));
+	}
+	if (add_backing_file(evidence, disk) || add_lasting_name(evidence, disk))
+		return;
+	/* A drive without a name is known to be the same only until the next boot. */
+	sysfs_text(boot, sizeof(boot), "/proc/sys/kernel/random/boot_id");
+	evidence_add_text(evidence, boot);
+	add_number(evidence, device);
+	add_number(evidence, sysfs_number(0, "%s/diskseq", disk));
+}
+
+/* Each lookup needs this, and sysfs is slow, so each thread remembers it for a moment. */
+static uint64_t drive_under(dev_t device, uint64_t mount)
+{
+	static __thread struct memo {
+		dev_t device;
+		uint64_t mount, id, expires_at;
+	} memos[17];
+	struct memo *memo = &memos[device % ARRAY_SIZE(memos)];
+	uint64_t now = clock_now();
+
+	if (memo->device != device || memo->mount != mount || now >= memo->expires_at) {
+		struct evidence evidence = { .size = 0 };
+
+		identity_add_block_device(&evidence, device);
+		*memo = (struct memo){ device, mount, hash64(0, evidence.bytes, evidence.size),
+				       now + DRIVE_MEMO_LIFE };
+	}
+	return memo->id;
+}
+
+static bool is_local(const struct statfs *system)
+{
+	return system->f_type == EXT4_SUPER_MAGIC || system->f_type == XFS_SUPER_MAGIC ||
+	       system->f_type == BTRFS_SUPER_MAGIC || system->f_type == TMPFS_MAGIC;
+}
+
+int identity_of_volume(int fd, const struct statx *status, bool quick, struct volume *volume)
+{
+	dev_t device = makedev(status->stx_dev_major, status->stx_dev_minor);
+	_Atomic dev_t *known = &local_devices[device % ARRAY_SIZE(local_devices)];
+	uint64_t facts[3], system_id;
+	struct statfs system;
+
+	if (quick && *known != device + 1)
+		return -EAGAIN;
+	if (fstatfs(fd, &system))
+		return -errno;
+	if (is_local(&system) != (*known == device + 1))
+		*known = is_local(&system) ? device + 1 : 0;
+
+	memcpy(&system_id, &system.f_fsid, sizeof(system_id));
+	facts[0] = system.f_type;
+	/* The ID of XFS is its device number, which moves at a reboot. */
+	facts[1] = system.f_type == XFS_SUPER_MAGIC ? 0 : system_id;
+	if (major(device)) /* a copy of a file system has the same ID and handles, on another drive
+			    */
+		facts[2] = drive_under(device, status->stx_mnt_id ^ system_id);
+	else /* the layers of an overlay share one ID, and may repeat each other's inode numbers */
+		facts[2] = !system_id || system.f_type == OVERLAYFS_SUPER_MAGIC ? device : 0;
+
+	*volume = (struct volume){
+		.device = device,
+		.id = hash64(0, facts, sizeof(facts)),
+		.in_memory = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC,
+	};
+	return 0;
+}

@@ -1,0 +1,142 @@
+/* Start-time fair queueing over flows. A flow is what one client wants from one lane. */
+#include "server/scheduler.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* A request costs about as much as moving this many bytes, however small it is. */
+#define SMALL_READ (32 * KIB)
+
+/* A drive serves in order of arrival, so a small read waits for all that others have queued. */
+#define COURTESY_DEPTH 4
+#define COURTESY_TIME (50 * MILLISECOND)
+
+struct flow {
+	struct list link, account_link;
+	struct account *account;
+	uint64_t lane;
+	struct list demanded, ahead;
+};
+
+int scheduler_init(struct scheduler *scheduler, unsigned slots)
+{
+	*scheduler = (struct scheduler){};
+	list_init(&scheduler->flows);
+	return shares_init(&scheduler->slots, slots);
+}
+
+void scheduler_destroy(struct scheduler *scheduler)
+{
+	shares_destroy(&scheduler->slots);
+}
+
+void account_init(struct account *account)
+{
+	*account = (struct account){};
+	list_init(&account->flows);
+}
+
+static struct flow *flow_for(struct scheduler *scheduler, const struct ticket *ticket)
+{
+	struct flow *fresh;
+
+	list_for_each(flow, &ticket->account->flows, struct flow, account_link) {
+		if (flow->lane == ticket->lane)
+			return flow;
+	}
+	fresh = malloc(sizeof(*fresh));
+	if (!fresh)
+		return NULL;
+	fresh->account = ticket->account;
+	fresh->lane = ticket->lane;
+	list_init(&fresh->demanded);
+	list_init(&fresh->ahead);
+	list_append(&scheduler->flows, &fresh->link);
+	list_append(&ticket->account->flows, &fresh->account_link);
+	return fresh;
+}
+
+int scheduler_submit(struct scheduler *scheduler, struct ticket *ticket, uint64_t now)
+{
+	ticket->flow = flow_for(scheduler, ticket);
+	if (!ticket->flow)
+		return -ENOMEM;
+	list_append(ticket->ahead ? &ticket->flow->ahead : &ticket->flow->demanded, &ticket->link);
+	if (!ticket->ahead && ticket->size <= SMALL_READ) {
+		scheduler->small.account = ticket->account;
+		scheduler->small.lane = ticket->lane;
+		scheduler->small.until = now + COURTESY_TIME;
+	}
+	return 0;
+}
+
+void scheduler_withdraw(struct ticket *ticket)
+{
+	struct flow *flow = ticket->flow;
+
+	list_remove(&ticket->link);
+	ticket->flow = NULL;
+	if (list_empty(&flow->demanded) && list_empty(&flow->ahead)) {
+		list_remove(&flow->link);
+		list_remove(&flow->account_link);
+		free(flow);
+	}
+}
+
+static struct ticket *first_ticket(const struct flow *flow)
+{
+	return list_first(&flow->demanded, struct ticket, link)
+		       ?: list_first(&flow->ahead, struct ticket, link);
+}
+
+static bool goes_before(const struct flow *flow, const struct flow *other)
+{
+	if (flow->account->served != other->account->served)
+		return flow->account->served < other->account->served;
+	return !list_empty(&flow->demanded) && list_empty(&other->demanded);
+}
+
+static bool may_go(const struct scheduler *scheduler, const struct flow *flow, uint64_t now)
+{
+	const struct account *account = flow->account;
+	const struct shares *slots = &scheduler->slots;
+
+	if (account->congested || !share_allows(account->held, 1, slots->capacity - slots->held))
+		return false;
+	if (now < scheduler->small.until && flow->lane == scheduler->small.lane &&
+	    account != scheduler->small.account && first_ticket(flow)->size == MIB &&
+	    account->held >= COURTESY_DEPTH)
+		return false;
+	return shares_allow(slots, flow->lane, 1);
+}
+
+struct ticket *scheduler_next(struct scheduler *scheduler, uint64_t now)
+{
+	struct flow *best = NULL;
+	struct ticket *ticket;
+
+	if (scheduler->slots.held == scheduler->slots.capacity)
+		return NULL;
+	list_for_each(flow, &scheduler->flows, struct flow, link) {
+		if ((!best || goes_before(flow, best)) && may_go(scheduler, flow, now))
+			best = flow;
+	}
+	if (!best)
+		return NULL;
+
+	ticket = first_ticket(best);
+	list_move_last(&scheduler->flows, &best->link);
+	scheduler_withdraw(ticket);
+	/* A client that was idle goes first, but has saved nothing up. */
+	scheduler->clock = MAX(scheduler->clock, ticket->account->served);
+	ticket->account->served = scheduler->clock + MAX(ticket->size, SMALL_READ);
+	ticket->account->held++;
+	shares_take(&scheduler->slots, ticket->lane, 1, now);
+	return ticket;
+}
+
+void scheduler_release(struct scheduler *scheduler, struct ticket *ticket)
+{
+	ticket->account->held--;
+	shares_give_back(&scheduler->slots, ticket->lane, 1, 0);
+}

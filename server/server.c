@@ -1,0 +1,223 @@
+/* Starts and stops the server, listens, and hands each new connection to a worker. */
+#include "server/server.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "server/listing.h"
+#include "server/placement.h"
+#include "server/pool.h"
+#include "server/stream.h"
+#include "server/worker.h"
+
+#define HOUSEKEEPING_PERIOD (5 * SECOND)
+#define IDLE_FILE_LIFE (30 * SECOND)
+#define STOP_PATIENCE (2 * SECOND)
+
+static struct limits choose_limits(void)
+{
+	struct rlimit files;
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	files.rlim_cur = files.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &files);
+	return (struct limits){
+		.connections = MIN(files.rlim_cur / 5, 4096), /* two descriptors each over RDMA */
+		.descriptors = MIN(files.rlim_cur / 5, 8192),
+		.cursors = MIN(files.rlim_cur / 16, 256),
+		.pool_threads = MAX(MIN(files.rlim_cur / 32, 32), 2),
+	};
+}
+
+/* The least busy worker, and among those on the NIC's NUMA node if there are any. */
+static void link_arrived(struct listener *listener, struct link *link)
+{
+	struct server *server = container_of(listener, struct server_listener, listener)->server;
+	struct worker *best = server->workers[0];
+
+	/* A few more than the limit get far enough to be told why they are refused. */
+	if (server->connections >=
+	    server->limits.connections + server->limits.connections / 8 + 1) {
+		link_close(link);
+		return;
+	}
+	for (unsigned i = 1; i < server->worker_count; i++) {
+		struct worker *worker = server->workers[i];
+		int nearer = (worker->node == link->numa_node) - (best->node == link->numa_node);
+
+		if (nearer > 0 || (!nearer && worker->connections < best->connections))
+			best = worker;
+	}
+	worker_adopt(best, link);
+}
+
+static int listen_once(struct server *server, enum link_kind kind, const union address *address,
+		       struct failure *failure)
+{
+	struct server_listener *entry = &server->listeners[server->listener_count];
+	struct address_text where = address_show(address);
+	int error;
+
+	entry->server = server;
+	entry->listener = (struct listener){ .loop = &server->loop, .arrived = link_arrived };
+	error = listener_open(&entry->listener, kind, address);
+	server->listener_count += !error;
+
+	if (error == -ENODEV)
+		return fail(failure, error,
+			    "cannot listen on %s: no RDMA device has that address; check 'rdma "
+			    "link', or use --transport tcp",
+			    where.text);
+	if (error)
+		return fail(failure, error, "cannot listen on %s over %s: %s; %s", where.text,
+			    link_kind_name(kind), strerror(-error),
+			    error == -EADDRNOTAVAIL ? "give --listen an address of this host"
+			    : error == -EADDRINUSE
+				    ? "stop what uses that port, or choose another with --port"
+				    : "choose another address or port");
+	return 0;
+}
+
+/* TCP goes first, so that with a software iWARP device, which wants the same port, TCP stays. */
+static int listen_on(struct server *server, const union address *address, struct failure *failure)
+{
+	enum link_choice choice = server->settings->transport;
+	int error = 0;
+
+	if (link_kind_chosen(LINK_TCP, choice))
+		error = listen_once(server, LINK_TCP, address, failure);
+	if (error || !link_kind_chosen(LINK_RDMA, choice))
+		return error;
+	error = listen_once(server, LINK_RDMA, address, failure);
+	if (error && error != -ENODEV && choice == TRANSPORT_AUTO)
+		log_line("%s", failure->text);
+	return choice == TRANSPORT_AUTO ? 0 : error;
+}
+
+static int listen_everywhere(struct server *server, FILE *summary, struct failure *failure)
+{
+	static const struct setting_texts everywhere = { { "0.0.0.0", "::" }, 2 };
+	const struct settings *settings = server->settings;
+	const struct setting_texts *wanted =
+		settings->listen.count ? &settings->listen : &everywhere;
+
+	for (unsigned i = 0; i < wanted->count; i++) {
+		union address addresses[4];
+		int count = address_resolve(wanted->items[i], settings->port, addresses,
+					    ARRAY_SIZE(addresses), failure);
+
+		if (count < 0)
+			return count;
+		for (int j = 0; j < count; j++) {
+			unsigned first = server->listener_count;
+			int error = listen_on(server, &addresses[j], failure);
+
+			if (error == -EAFNOSUPPORT && wanted == &everywhere)
+				continue;
+			if (error)
+				return error;
+			fprintf(summary, "%s%s (%s)", first ? ", " : "",
+				address_show(&addresses[j]).text,
+				server->listener_count - first == LINK_KINDS
+					? "RDMA and TCP"
+					: link_kind_name(server->listeners[first].listener.kind));
+		}
+	}
+	return 0;
+}
+
+static int resolve_aliases(struct server *server, struct failure *failure)
+{
+	const struct settings *settings = server->settings;
+
+	for (unsigned i = 0; i < settings->aliases.count; i++) {
+		int count = address_resolve(settings->aliases.items[i], settings->port,
+					    server->aliases + server->alias_count,
+					    ALIASES_MAX / SETTING_TEXTS_MAX, failure);
+
+		if (count < 0)
+			return count;
+		server->alias_count += count;
+	}
+	return 0;
+}
+
+static void keep_house(struct task *task)
+{
+	struct server *server = container_of(task, struct server, housekeeping.task);
+	uint64_t now = server->loop.now;
+
+	descriptors_expire(now - MIN(now, IDLE_FILE_LIFE));
+	listings_expire(now - MIN(now, IDLE_FILE_LIFE));
+	loop_set_timer(&server->loop, &server->housekeeping, now + HOUSEKEEPING_PERIOD);
+}
+
+/* A server that has only streams is done when they are. */
+static void stream_ended(struct task *task)
+{
+	struct server *server = container_of(task, struct server, stream_ended);
+	bool all_delivered = true;
+
+	catalog_for_each(export, server->catalog) {
+		if (!export->stream || stream_state(export->stream) < STREAM_DELIVERED)
+			return;
+		all_delivered &= stream_state(export->stream) == STREAM_DELIVERED;
+	}
+	server->failed = !all_delivered;
+	loop_stop(&server->loop);
+}
+
+int server_start(struct server *server, const struct settings *settings, struct catalog *catalog,
+		 struct failure *failure)
+{
+	char addresses[512] = "";
+	FILE *summary;
+	int error;
+
+	*server = (struct server){ .settings = settings,
+				   .catalog = catalog,
+				   .limits = choose_limits() };
+	arc4random_buf(&server->instance, sizeof(server->instance));
+	task_init(&server->housekeeping.task, keep_house);
+	task_init(&server->stream_ended, stream_ended);
+	descriptors_init(server->limits.descriptors);
+	listings_init(server->limits.cursors);
+
+	error = loop_init(&server->loop, 0) ?: pool_init(server->limits.pool_threads);
+	if (error)
+		return fail(failure, error, "cannot start: %s", strerror(-error));
+	summary = fmemopen(addresses, sizeof(addresses) - 1, "w");
+	if (!summary)
+		return fail(failure, -ENOMEM, "out of memory");
+	error = resolve_aliases(server, failure) ?: listen_everywhere(server, summary, failure);
+	fclose(summary);
+	error = error ?: placement_start_workers(server, failure);
+	if (error)
+		return error;
+	loop_defer(&server->loop, &server->housekeeping.task);
+	log_line("listening on %s", addresses);
+	return 0;
+}
+
+bool server_destroy(struct server *server)
+{
+	uint64_t deadline = clock_now() + STOP_PATIENCE;
+
+	while (server->listener_count)
+		listener_close(&server->listeners[--server->listener_count].listener);
+	for (unsigned i = 0; i < server->worker_count; i++)
+		worker_stop(server->workers[i]);
+	for (unsigned i = 0; i < server->worker_count; i++) {
+		if (!worker_join(server->workers[i], deadline))
+			return false;
+	}
+	pool_destroy();
+	while (server->worker_count)
+		worker_destroy(server->workers[--server->worker_count]);
+	descriptors_expire(NEVER);
+	listings_expire(NEVER);
+	loop_destroy(&server->loop);
+	catalog_release(server->catalog);
+	return true;
+}

@@ -1,0 +1,48 @@
+/* The whole of penstockd: what its threads share. Constant while workers run, but for the atomics.
+ */
+#pragma once
+
+#include "proto/link/link.h"
+#include "server/catalog.h"
+#include "server/settings.h"
+
+#define ALIASES_MAX (4 * SETTING_TEXTS_MAX)
+#define LISTENERS_MAX (4 * LINK_KINDS * SETTING_TEXTS_MAX)
+
+/* All of these follow from the limit of open files. */
+struct limits {
+	unsigned connections, descriptors, cursors, pool_threads;
+};
+
+struct server_listener {
+	struct listener listener;
+	struct server *server;
+};
+
+struct server {
+	const struct settings *settings;
+	struct wire_identity instance;
+	union address aliases[ALIASES_MAX];
+	unsigned alias_count;
+	struct limits limits;
+	atomic_uint connections;
+
+	struct worker *workers[WORKERS_MAX];
+	unsigned worker_count;
+
+	/* The main thread's. It listens, takes signals and closes what has lain idle. */
+	struct loop loop;
+	struct catalog *catalog;
+	struct server_listener listeners[LISTENERS_MAX];
+	unsigned listener_count;
+	struct timer housekeeping;
+	struct task stream_ended;
+	bool failed;
+};
+
+/* Serves @catalog, whose reference it takes, from now on. Destroy the server whatever this returns.
+ */
+int server_start(struct server *server, const struct settings *settings, struct catalog *catalog,
+		 struct failure *failure);
+/* False if a hung drive keeps threads from ending, so that the process should just exit. */
+bool server_destroy(struct server *server);

@@ -1,0 +1,169 @@
+/* The life of a worker: its memory, its thread, its periodic checks and its end. */
+#include "server/worker.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "proto/base/cpus.h"
+#include "server/job.h"
+
+#define TICK_PERIOD (250 * MILLISECOND)
+#define REGISTERED_FILE_LIFE (2 * SECOND)
+
+struct arrival {
+	struct task task;
+	struct worker *worker;
+	struct link *link;
+};
+
+static void tick(struct task *task)
+{
+	struct worker *worker = container_of(task, struct worker, tick.task);
+	uint64_t now = worker->loop.now;
+	bool idle = list_empty(&worker->sessions);
+
+	list_for_each_safe(session, &worker->sessions, struct session, link)
+		session_check(session);
+	disk_expire(worker->disk, idle ? NEVER : now - MIN(now, REGISTERED_FILE_LIFE));
+	jobs_wake(worker);
+	if (!idle)
+		loop_set_timer(&worker->loop, &worker->tick, now + TICK_PERIOD);
+}
+
+static void welcome(struct task *task)
+{
+	struct arrival *arrival = container_of(task, struct arrival, task);
+	struct worker *worker = arrival->worker;
+
+	session_open(worker, arrival->link);
+	loop_defer(&worker->loop, &worker->tick.task);
+	free(arrival);
+}
+
+void worker_adopt(struct worker *worker, struct link *link)
+{
+	struct arrival *arrival = malloc(sizeof(*arrival));
+
+	if (!arrival) {
+		link_close(link);
+		return;
+	}
+	task_init(&arrival->task, welcome);
+	arrival->worker = worker;
+	arrival->link = link;
+	worker->connections++;
+	worker->server->connections++;
+	loop_post(&worker->loop, &arrival->task);
+}
+
+static void stop(struct task *task)
+{
+	struct worker *worker = container_of(task, struct worker, stop);
+
+	worker->stopping = true;
+	list_for_each_safe(session, &worker->sessions, struct session, link)
+		session_close(session, NULL);
+}
+
+static void *run(void *argument)
+{
+	struct worker *worker = argument;
+
+	disk_start(worker->disk);
+	/* A closed session stays listed until its last job is back from the drive or the pool. */
+	while (!worker->stopping || !list_empty(&worker->sessions))
+		loop_turn(&worker->loop, NEVER);
+	return NULL;
+}
+
+/* The NIC comes before the ring, which would count against the NIC's part of the memlock limit. */
+static int create_slots(struct worker *worker, const struct worker_plan *plan,
+			struct failure *failure)
+{
+	unsigned count = plan->memory / SLOT_SIZE;
+	int error;
+
+	worker->memory = link_memory_create(false);
+	worker->free_slots = calloc(count, sizeof(*worker->free_slots));
+	if (!worker->memory || !worker->free_slots || scheduler_init(&worker->scheduler, count) ||
+	    arena_create(&worker->arena, plan->memory, plan->node))
+		return fail(failure, -ENOSPC,
+			    "cannot get %zu MiB of buffers; give a smaller --memory",
+			    plan->memory / MIB);
+	while (count)
+		worker->free_slots[worker->free_count++] = --count;
+
+	worker->region =
+		link_memory_add(worker->memory, worker->arena.base, worker->arena.size, failure);
+	error = MIN(worker->region, 0);
+	if (!error && plan->rdma)
+		error = link_memory_prepare(worker->memory, plan->node, failure);
+	return error
+		       ?: disk_create(&worker->disk, &worker->loop, &worker->arena,
+				      plan->file_limit, failure);
+}
+
+int worker_create(struct worker **result, struct server *server, const struct worker_plan *plan,
+		  struct failure *failure)
+{
+	struct worker *worker = calloc(1, sizeof(*worker));
+	int error = worker ? loop_init(&worker->loop, cpus_default_spin()) : -ENOMEM;
+
+	if (error) {
+		free(worker);
+		return fail(failure, error, "cannot make a worker: %s", strerror(-error));
+	}
+	worker->server = server;
+	worker->index = plan->index;
+	worker->cpu = plan->cpu;
+	worker->node = plan->node;
+	worker->catalog = catalog_hold(server->catalog);
+	list_init(&worker->sessions);
+	task_init(&worker->tick.task, tick);
+	task_init(&worker->stop, stop);
+	task_init(&worker->dispatch.task, jobs_dispatch);
+
+	error = create_slots(worker, plan, failure);
+	if (error)
+		worker_destroy(worker);
+	else
+		*result = worker;
+	return error;
+}
+
+int worker_start(struct worker *worker, struct failure *failure)
+{
+	char name[16];
+	int error;
+
+	snprintf(name, sizeof(name), "worker-%u", worker->index % WORKERS_MAX);
+	error = thread_start(&worker->thread, name, worker->cpu, run, worker);
+	worker->started = !error;
+	return error ? fail(failure, error, "cannot start a worker: %s", strerror(-error)) : 0;
+}
+
+void worker_stop(struct worker *worker)
+{
+	loop_post(&worker->loop, &worker->stop);
+}
+
+bool worker_join(struct worker *worker, uint64_t deadline)
+{
+	struct timespec limit;
+
+	clock_gettime(CLOCK_REALTIME, &limit);
+	limit.tv_sec += (time_t)howmany(deadline - MIN(deadline, clock_now()), SECOND);
+	return !worker->started || !pthread_timedjoin_np(worker->thread, NULL, &limit);
+}
+
+void worker_destroy(struct worker *worker)
+{
+	disk_destroy(worker->disk);
+	loop_destroy(&worker->loop);
+	link_memory_destroy(worker->memory);
+	arena_destroy(&worker->arena);
+	scheduler_destroy(&worker->scheduler);
+	catalog_release(worker->catalog);
+	free(worker->free_slots);
+	free(worker);
+}

@@ -1,0 +1,67 @@
+/*
+ * A worker is one pinned thread with its own loop, ring, slots and connections. It takes no lock to
+ * serve a read. The functions are for the main thread; the fields, for the worker's own.
+ */
+#pragma once
+
+#include "server/disk.h"
+#include "server/scheduler.h"
+#include "server/server.h"
+
+#define WORKER_COUNTERS(X) \
+	X(requests)        \
+	X(reads)           \
+	X(read_bytes)      \
+	X(read_errors)     \
+	X(clients_refused) \
+	X(clients_dropped)
+
+struct worker_counters {
+#define DECLARE(name) counter name;
+	WORKER_COUNTERS(DECLARE)
+#undef DECLARE
+};
+
+struct worker {
+	struct server *server;
+	unsigned index;
+	int cpu, node;
+	pthread_t thread;
+	bool started;
+	atomic_uint connections;
+	struct worker_counters counters;
+
+	struct loop loop;
+	struct catalog *catalog;
+	struct list sessions;
+	struct timer tick;
+	struct task stop;
+	bool stopping;
+
+	struct arena arena;
+	struct link_memory *memory;
+	int region;
+	struct disk *disk;
+	struct scheduler scheduler;
+	struct timer dispatch;
+	unsigned *free_slots, free_count; /* a stack: the slot used last is still in the cache */
+};
+
+struct worker_plan {
+	unsigned index;
+	int cpu, node;
+	size_t memory;
+	bool rdma;
+	unsigned file_limit;
+};
+
+/* -ENOMEM may mean the memlock limit. */
+int worker_create(struct worker **worker, struct server *server, const struct worker_plan *plan,
+		  struct failure *failure);
+int worker_start(struct worker *worker, struct failure *failure);
+void worker_adopt(struct worker *worker, struct link *link);
+
+/* The thread closes its connections, waits for what is in flight, and ends. */
+void worker_stop(struct worker *worker);
+bool worker_join(struct worker *worker, uint64_t deadline);
+void worker_destroy(struct worker *worker);
