@@ -1,0 +1,42 @@
+/* The -o options, the same for every command and for the library. */
+#pragma once
+
+#include <sched.h>
+
+#include "proto/base/setting.h"
+
+#define DEPTH_MAX 1024
+#define THREADS_MAX 64
+
+enum cache_choice {
+	CACHE_AUTO,
+	CACHE_NONE,
+	CACHE_ALWAYS
+};
+enum checksum_choice {
+	CHECKSUM_AUTO,
+	CHECKSUM_ON,
+	CHECKSUM_OFF
+};
+
+/* Times are in nanoseconds, except poll. SETTING_UNSET leaves the choice to whoever uses a field.
+ */
+struct options {
+	uint64_t depth, readahead, memory;
+	uint64_t threads, poll;
+	cpu_set_t cpus;
+	uint64_t transport, port, tos, checksum;
+	char *key;
+	struct setting_texts rails;
+	uint64_t cache, attr_timeout, timeout;
+	bool immutable, noexec;
+	uint64_t uid, gid, mode;
+};
+
+void options_init(struct options *options);
+/* Adds a list such as "depth=32,cpus=0-3,8". A backslash keeps a comma within a value. */
+int options_parse(struct options *options, const char *list, struct failure *failure);
+void options_destroy(struct options *options);
+
+/* How long a loop spins before it sleeps. */
+uint64_t options_spin(const struct options *options);
