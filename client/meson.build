@@ -1,0 +1,46 @@
+core_library = static_library('core',
+  'core/client.c',
+  'core/connection.c',
+  'core/listing.c',
+  'core/options.c',
+  'core/queue.c',
+  'core/rail.c',
+  'core/resolve.c',
+  dependencies: proto,
+  gnu_symbol_visibility: 'hidden',
+)
+
+core = declare_dependency(link_with: core_library, dependencies: proto)
+
+fuse = declare_dependency(
+  dependencies: dependency('fuse3', version: '>= 3.10'),
+  compile_args: '-DFUSE_USE_VERSION=35',
+)
+
+mount_library = static_library('mount',
+  'mount/call.c',
+  'mount/directory.c',
+  'mount/inode.c',
+  'mount/kernel.c',
+  'mount/mount.c',
+  'mount/names.c',
+  'mount/open.c',
+  'mount/pending.c',
+  'mount/prefetch.c',
+  'mount/read.c',
+  'mount/readahead.c',
+  'mount/report.c',
+  'mount/retry.c',
+  'mount/slots.c',
+  'mount/worker.c',
+  dependencies: [core, fuse, json_c],
+)
+
+mount = declare_dependency(link_with: mount_library, dependencies: [core, fuse, json_c])
+
+cli_sources = files(
+  'cli/keygen.c',
+  'cli/main.c',
+  'cli/mount.c',
+  'cli/stats.c',
+)

@@ -1,0 +1,34 @@
+/* Regular files while they are open. */
+#pragma once
+
+#include "client/mount/mount.h"
+
+/* What all opens of an inode share. Read-ahead that is still in flight keeps it beyond the last. */
+struct file {
+	atomic_uint references;
+	struct wire_identity identity;
+	uint64_t lane;
+	struct reader *page_cache_reader; /* under the lock of the slots */
+
+	/* Under the inode's open lock. */
+	unsigned opens;
+	struct wire_attributes attributes; /* mode 0: not known */
+
+	char path[];
+};
+
+struct open_file {
+	struct handle handle;
+	struct inode *inode;
+	struct file *file;
+	struct reader *direct_reader; /* under the lock of the slots */
+};
+
+struct file *file_hold(struct file *file);
+void file_release(struct file *file);
+
+/* Keep and recall the attributes of an inode that is open, for when its name has gone. */
+void file_note_attributes(struct mount *mount, struct inode *inode,
+			  const struct wire_attributes *attributes);
+bool file_last_attributes(struct mount *mount, struct inode *inode,
+			  struct wire_attributes *attributes);

@@ -1,0 +1,94 @@
+/* A mount and its workers: what the FUSE operations share. */
+#pragma once
+
+#include "client/mount/inode.h"
+#include "client/mount/pending.h"
+#include "client/mount/prefetch.h"
+
+#define OPEN_LOCKS 64
+#define RETRIES_MAX 256
+
+#define MOUNT_COUNTERS(X)  \
+	X(fuse_requests)   \
+	X(fuse_reads)      \
+	X(fuse_read_bytes) \
+	X(read_ahead_hits)
+
+struct mount_counters {
+#define DECLARE(name) counter name;
+	MOUNT_COUNTERS(DECLARE)
+#undef DECLARE
+};
+
+/* Workers are alike: each reads /dev/fuse and has a queue, and answers whatever it completes. */
+struct worker {
+	struct mount *mount;
+	struct loop loop;
+	struct queue *queue;
+	struct watch requests;
+	struct fuse_buf buffer;
+	struct task grant;
+	struct mount_counters counters;
+	pthread_t thread;
+	bool started;
+};
+
+/* An open that we refused with ESTALE, which the kernel is now trying once more. See open.c. */
+struct retry {
+	pid_t caller;
+	uint64_t expires_at;
+	const struct inode *refused, *found;
+};
+
+struct mount {
+	struct client *client;
+	const struct options *options;
+	struct fuse_session *session;
+	bool maps_direct_io; /* the kernel can mmap a file that bypasses the page cache */
+	uid_t owner;
+	gid_t group;
+
+	struct inodes inodes;
+	struct slots slots;
+	struct prefetch prefetch;
+	struct watchdog watchdog;
+	struct worker *workers;
+	unsigned worker_count;
+
+	pthread_mutex_t
+		open_locks[OPEN_LOCKS]; /* by inode: its file, and the filling of its pages */
+
+	pthread_mutex_t lock; /* for the rest of this group */
+	struct list handles;
+	struct retry retries[RETRIES_MAX];
+	struct wire_attributes root_attributes;
+	struct wire_space root_space;
+
+	/* The main thread's. */
+	struct loop loop;
+	struct timer tick;
+};
+
+/* An open file or directory. The kernel releases none at an unmount, so the mount lists them. */
+struct handle {
+	struct list link;
+	void (*destroy)(struct mount *mount, struct handle *handle);
+};
+
+/* The worker that this thread is, since libfuse passes no argument for that. */
+extern __thread struct worker *this_worker;
+
+/*
+ * Mounts @client at @directory, calls @ready once the mount is usable, and serves it until it is
+ * unmounted or SIGTERM, SIGINT or SIGHUP comes.
+ */
+int mount_run(struct client *client, const char *directory, void (*ready)(void),
+	      struct failure *failure);
+
+void handle_add(struct mount *mount, struct handle *handle);
+void handle_destroy(struct mount *mount, struct handle *handle);
+
+static inline struct inode *inode_of(const struct mount *mount, fuse_ino_t id)
+{
+	return id == FUSE_ROOT_ID ? mount->inodes.root : (struct inode *)(uintptr_t)id;
+}

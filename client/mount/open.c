@@ -1,0 +1,238 @@
+/* OPEN checks the file's version with the server, and brings a small file along. LSEEK, RELEASE. */
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "client/mount/call.h"
+#include "client/mount/file.h"
+#include "client/mount/operations.h"
+#include "client/mount/retry.h"
+
+/* A file up to this size is nearly always read whole. */
+#define SMALL_FILE WIRE_BLOCK_SIZE
+
+static pthread_mutex_t *open_lock(struct mount *mount, const struct inode *inode)
+{
+	return &mount->open_locks[inode->identity.bytes[0] % OPEN_LOCKS];
+}
+
+struct file *file_hold(struct file *file)
+{
+	file->references++;
+	return file;
+}
+
+void file_release(struct file *file)
+{
+	if (!--file->references)
+		free(file);
+}
+
+void file_note_attributes(struct mount *mount, struct inode *inode,
+			  const struct wire_attributes *attributes)
+{
+	pthread_mutex_lock(open_lock(mount, inode));
+	if (inode->file)
+		inode->file->attributes = *attributes;
+	pthread_mutex_unlock(open_lock(mount, inode));
+}
+
+bool file_last_attributes(struct mount *mount, struct inode *inode,
+			  struct wire_attributes *attributes)
+{
+	bool known;
+
+	pthread_mutex_lock(open_lock(mount, inode));
+	known = inode->file && inode->file->attributes.mode;
+	if (known)
+		*attributes = inode->file->attributes;
+	pthread_mutex_unlock(open_lock(mount, inode));
+	return known;
+}
+
+static void forget_reader(struct mount *mount, struct reader **reader)
+{
+	slots_lock(&mount->slots);
+	prefetch_forget(&mount->prefetch, *reader);
+	*reader = NULL;
+	slots_unlock(&mount->slots);
+}
+
+static void close_file(struct mount *mount, struct handle *handle)
+{
+	struct open_file *open = container_of(handle, struct open_file, handle);
+	bool last;
+
+	pthread_mutex_lock(open_lock(mount, open->inode));
+	last = !--open->file->opens;
+	if (last)
+		open->inode->file = NULL;
+	pthread_mutex_unlock(open_lock(mount, open->inode));
+
+	forget_reader(mount, &open->direct_reader);
+	if (last)
+		forget_reader(mount, &open->file->page_cache_reader);
+	file_release(open->file);
+	inode_forget(&mount->inodes, open->inode, 1);
+	free(open);
+}
+
+/* Needs the open lock. */
+static struct open_file *attach(struct mount *mount, struct inode *inode)
+{
+	struct open_file *open = calloc(1, sizeof(*open));
+	struct file *file =
+		inode->file ?: calloc(1, sizeof(*file) + inode_path(inode, NULL, NULL) + 1);
+
+	if (!open || !file) {
+		free(open);
+		if (!inode->file)
+			free(file);
+		return NULL;
+	}
+	if (!inode->file) {
+		inode_path(inode, NULL, file->path);
+		file->identity = inode->identity;
+		file->lane = queue_lane(file->path);
+		inode->file = file;
+	}
+	file->opens++;
+	*open = (struct open_file){ .handle.destroy = close_file,
+				    .inode = inode,
+				    .file = file_hold(file) };
+	/* RELEASE and FORGET may reach two workers in either order. */
+	inode_hold(&mount->inodes, inode);
+	handle_add(mount, &open->handle);
+	return open;
+}
+
+static bool bypasses_page_cache(const struct mount *mount, const struct inode *inode)
+{
+	if (mount->options->cache == CACHE_AUTO)
+		return inode->drive && mount->maps_direct_io;
+	return mount->options->cache == CACHE_NONE;
+}
+
+/*
+ * Spares the kernel its READs. Storing locks pages, so it must not meet a READ that waits for us:
+ * there is none while this is the only open, and the open lock keeps others from being answered.
+ */
+static bool store_pages(struct mount *mount, struct open_file *open, const struct request *reply)
+{
+	struct fuse_bufvec pages = FUSE_BUFVEC_INIT(reply->received);
+
+	if (open->file->opens > 1 || !reply->received || reply->received != open->inode->size)
+		return false;
+	pages.buf[0].mem = reply->buffer;
+	return !fuse_lowlevel_notify_store(mount->session, (uintptr_t)open->inode, 0, &pages, 0);
+}
+
+/* @reply is the server's word on this very version, or NULL if there is none. */
+static void grant_open(struct mount *mount, fuse_req_t request, struct inode *inode,
+		       struct fuse_file_info *info, const struct request *reply)
+{
+	struct open_file *open;
+
+	pthread_mutex_lock(open_lock(mount, inode));
+	open = attach(mount, inode);
+	if (open) {
+		info->keep_cache = inode->proven || (reply && store_pages(mount, open, reply));
+		if (!info->keep_cache)
+			forget_reader(mount, &open->file->page_cache_reader);
+		if (reply)
+			open->file->attributes = reply->reply.attributes;
+		if (mount->options->immutable ||
+		    (reply && (reply->reply.attributes.flags & WIRE_SETTLED)))
+			inode->proven = true;
+	}
+	pthread_mutex_unlock(open_lock(mount, inode));
+	if (!open) {
+		fuse_reply_err(request, ENOMEM);
+		return;
+	}
+	info->fh = (uintptr_t)&open->handle;
+	/* With direct_io the pieces of a large O_DIRECT read would come one at a time. */
+	info->direct_io = bypasses_page_cache(mount, inode) && !(info->flags & O_DIRECT);
+	if (fuse_reply_open(request, info))
+		handle_destroy(mount, &open->handle);
+}
+
+static void answer_open(struct call *call, fuse_req_t request)
+{
+	struct mount *mount = this_worker->mount;
+	struct inode *inode = call->inode;
+	int error = -call->request.error;
+
+	if (error == EIO && call->request.length) { /* a bad sector must fail only its reads */
+		inode->unreadable = true;
+		operation_open(request, (uintptr_t)inode, &call->info);
+	} else if (error && (error != ESTALE || call->variant == ATTEMPT_SAME_INODE)) {
+		fuse_reply_err(request, error);
+	} else if (!error && (mount->options->immutable ||
+			      inode_has_version(inode, &call->request.reply.attributes))) {
+		grant_open(mount, request, inode, &call->info, &call->request);
+	} else if (call->variant == ATTEMPT_SAME_INODE) {
+		inode->proven = false;
+		fuse_lowlevel_notify_inval_inode(mount->session, (uintptr_t)inode, -1, 0);
+		grant_open(mount, request, inode, &call->info, NULL);
+	} else {
+		retry_refuse(mount, request, inode);
+	}
+}
+
+static bool wants_first_data(const struct mount *mount, const struct inode *inode, int flags)
+{
+	return inode->size <= SMALL_FILE && !inode->proven && !inode->unreadable &&
+	       !(flags & O_DIRECT) && !bypasses_page_cache(mount, inode) &&
+	       mount->prefetch.window_limit;
+}
+
+void operation_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+	struct mount *mount = this_worker->mount;
+	struct inode *inode = inode_of(mount, id);
+	enum attempt attempt = retry_take(mount, request, inode);
+	struct call *call;
+
+	if ((info->flags & O_ACCMODE) != O_RDONLY) {
+		fuse_reply_err(request, EROFS);
+	} else if (attempt == ATTEMPT_LOOKED_UP || (mount->options->immutable && inode->proven)) {
+		grant_open(mount, request, inode, info, NULL);
+	} else if ((call = call_create(request, WIRE_OPEN, inode, NULL, answer_open))) {
+		call->info = *info;
+		call->variant = attempt;
+		call->request.length =
+			wants_first_data(mount, inode, info->flags) ? inode->size : 0;
+		call_start_now(call, request);
+	}
+}
+
+static void answer_lseek(struct call *call, fuse_req_t request)
+{
+	if (call->request.error)
+		fuse_reply_err(request, -call->request.error);
+	else
+		fuse_reply_lseek(request, (off_t)MIN(call->request.reply.position, INT64_MAX));
+}
+
+/* The kernel asks only for SEEK_DATA and SEEK_HOLE. */
+void operation_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence,
+		     struct fuse_file_info *info)
+{
+	struct call *call;
+
+	if (offset < 0) {
+		fuse_reply_err(request, ENXIO);
+	} else if ((call = call_create(request, WIRE_SEEK, inode_of(this_worker->mount, id), NULL,
+				       answer_lseek))) {
+		call->request.offset = offset;
+		call->request.flags |= whence == SEEK_HOLE ? WIRE_HOLE : 0;
+		call_start(call, request);
+	}
+}
+
+void operation_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+	handle_destroy(this_worker->mount, (struct handle *)(uintptr_t)info->fh);
+	fuse_reply_err(request, 0);
+}

@@ -1,0 +1,168 @@
+/*
+ * Streams share half of the slots equally. When slots run short, a stream takes finished ones from
+ * those that are idle or over their share. One that gets none reads just what it is asked for, so
+ * any number of streams can run without fetching a byte twice.
+ */
+#include "client/mount/prefetch.h"
+
+#include <stdlib.h>
+
+#define IDLE_TIME (2 * SECOND)
+
+void prefetch_init(struct prefetch *prefetch, struct slots *slots, uint64_t window_limit)
+{
+	*prefetch = (struct prefetch){ .slots = slots, .window_limit = window_limit };
+	list_init(&prefetch->active);
+	list_init(&prefetch->idle);
+}
+
+static void unlist(struct prefetch *prefetch, struct stream *stream)
+{
+	prefetch->active_count -= stream->active;
+	stream->active = false;
+	list_remove(&stream->link);
+}
+
+static void drop(struct prefetch *prefetch, struct stream *stream, struct slot *slot)
+{
+	prefetch->wasted_bytes += slot->unread;
+	list_remove(&slot->link);
+	slot_release(prefetch->slots, slot);
+	if (!--stream->slot_count && !stream->active)
+		unlist(prefetch, stream);
+}
+
+static void clear(struct prefetch *prefetch, struct stream *stream)
+{
+	if (!stream->link.next) {
+		list_init(&stream->link);
+		list_init(&stream->slots);
+	}
+	list_for_each_safe(slot, &stream->slots, struct slot, link)
+		drop(prefetch, stream, slot);
+	unlist(prefetch, stream);
+	stream->fetched_to = 0;
+}
+
+void prefetch_forget(struct prefetch *prefetch, struct reader *reader)
+{
+	for (unsigned i = 0; reader && i < reader->policy.count; i++)
+		clear(prefetch, &reader->streams[i]);
+	free(reader);
+}
+
+static uint64_t end_of(const struct slot *slot)
+{
+	return slot->request.offset + slot->request.length;
+}
+
+unsigned prefetch_observe(struct prefetch *prefetch, struct reader *reader, uint64_t offset,
+			  uint64_t size)
+{
+	bool fresh;
+	unsigned index = readahead_observe(&reader->policy, offset, size, &fresh);
+	struct stream *stream = &reader->streams[index];
+
+	if (fresh)
+		clear(prefetch, stream);
+	list_for_each_safe(slot, &stream->slots, struct slot, link) {
+		if (end_of(slot) + readahead_tolerance(size) > offset)
+			break;
+		drop(prefetch, stream, slot);
+	}
+	return index;
+}
+
+struct slot *prefetch_find(struct stream *stream, uint64_t offset)
+{
+	list_for_each(slot, &stream->slots, struct slot, link) {
+		if (offset < end_of(slot))
+			return offset >= slot->request.offset ? slot : NULL;
+	}
+	return NULL;
+}
+
+void prefetch_consume(struct prefetch *prefetch, struct stream *stream, struct slot *slot,
+		      uint64_t length)
+{
+	slot->unread -= MIN(slot->unread, length);
+	if (!slot->unread)
+		drop(prefetch, stream, slot);
+}
+
+/* Takes the slot that its reader needs last, from the first stream with more than @keep. */
+static bool evict(struct prefetch *prefetch, struct list *streams, unsigned keep)
+{
+	list_for_each(stream, streams, struct stream, link) {
+		struct slot *last = list_last(&stream->slots, struct slot, link);
+
+		if (stream->slot_count > keep && last->references == 1) {
+			stream->fetched_to = last->request.offset;
+			drop(prefetch, stream, last);
+			return true;
+		}
+	}
+	return false;
+}
+
+static unsigned fair_share(const struct prefetch *prefetch)
+{
+	return MAX(prefetch->slots->count / 2 / MAX(prefetch->active_count, 1), 1);
+}
+
+static bool evict_surplus(struct prefetch *prefetch)
+{
+	return evict(prefetch, &prefetch->idle, 0) ||
+	       evict(prefetch, &prefetch->active, fair_share(prefetch));
+}
+
+bool prefetch_give_way(struct prefetch *prefetch)
+{
+	return evict_surplus(prefetch) || evict(prefetch, &prefetch->active, 0);
+}
+
+static void mark_active(struct prefetch *prefetch, struct stream *stream, uint64_t now)
+{
+	prefetch->active_count += !stream->active;
+	stream->active = true;
+	stream->read_at = now;
+	list_move_last(&prefetch->active, &stream->link);
+
+	list_for_each_safe(oldest, &prefetch->active, struct stream, link) {
+		if (oldest->read_at + IDLE_TIME > now)
+			break;
+		unlist(prefetch, oldest);
+		if (oldest->slot_count)
+			list_append(&prefetch->idle, &oldest->link);
+	}
+}
+
+struct slot *prefetch_next(struct prefetch *prefetch, struct reader *reader, unsigned index,
+			   uint64_t lane, uint64_t file_size, uint64_t now)
+{
+	const struct readahead_stream *policy = &reader->policy.streams[index];
+	struct stream *stream = &reader->streams[index];
+	uint64_t offset = MAX(stream->fetched_to, policy->next);
+	uint64_t length = readahead_piece(policy, offset, file_size);
+	struct slot *slot;
+
+	if (policy->window)
+		mark_active(prefetch, stream, now);
+	if (!length || stream->slot_count >= fair_share(prefetch) ||
+	    !slots_admit_read(prefetch->slots, lane, now))
+		return NULL;
+	while (slots_scarce(prefetch->slots) && evict_surplus(prefetch))
+		;
+	slot = slots_take(prefetch->slots, SLOT_AHEAD, lane, now);
+	if (!slot)
+		return NULL;
+
+	slot->request.offset = offset;
+	slot->request.length = slot->unread = length;
+	slot->references++;
+	list_append(&stream->slots, &slot->link);
+	stream->slot_count++;
+	stream->fetched_to = offset + length;
+	prefetch->fetched_bytes += length;
+	return slot;
+}

@@ -1,0 +1,117 @@
+/* The read-ahead policy. */
+#include "client/mount/readahead.h"
+
+#include "proto/wire.h"
+
+/* Two neighbouring reads happen by chance, unless they open the file. */
+#define READS_TO_PROVE 3
+#define FIRST_WINDOW (32 * KIB)
+/* Up to here the window grows even if nobody waits, because small pieces are inefficient. */
+#define EFFICIENT_WINDOW (2 * WIRE_BLOCK_SIZE)
+/* A stream that stops wastes at most this many times what it has read. */
+#define WINDOW_PER_BYTE 4
+#define FALSE_START_MAX (8 * MIB)
+/* A window that the reader has not caught up with for this many of its lengths is too large. */
+#define CALM_WINDOWS 8
+
+static bool continues(const struct readahead_stream *stream, uint64_t offset, uint64_t size)
+{
+	uint64_t distance = offset > stream->next ? offset - stream->next : stream->next - offset;
+
+	if (!distance)
+		return true;
+	if (stream->window)
+		return distance <= MIN(readahead_tolerance(size), stream->window) &&
+		       offset + size != stream->next; /* the same bytes again are no progress */
+	/* The first two reads may have overtaken each other. */
+	return stream->reads == 1 && offset + size == stream->start;
+}
+
+static unsigned start_stream(struct readahead *readahead, uint64_t offset)
+{
+	struct readahead_stream *streams = readahead->streams;
+	unsigned index = 0;
+
+	if (readahead->count < READAHEAD_STREAMS) {
+		index = readahead->count++;
+	} else {
+		for (unsigned i = 1; i < READAHEAD_STREAMS; i++)
+			index = streams[i].used < streams[index].used ? i : index;
+		if (streams[index].window && streams[index].bytes <= FALSE_START_MAX)
+			readahead->false_start = MAX(readahead->false_start, streams[index].bytes);
+	}
+	streams[index] = (struct readahead_stream){ .start = offset };
+	return index;
+}
+
+static int find_stream(const struct readahead *readahead, uint64_t offset, uint64_t size)
+{
+	int found = -1;
+
+	if (readahead->count && readahead->streams[readahead->latest].next == offset)
+		return (int)readahead->latest;
+	for (unsigned i = 0; i < readahead->count; i++) {
+		const struct readahead_stream *stream = &readahead->streams[i];
+
+		if (stream->next == offset && stream->window)
+			return (int)i;
+		if (continues(stream, offset, size) &&
+		    (found < 0 || stream->window > readahead->streams[found].window))
+			found = (int)i;
+	}
+	return found;
+}
+
+unsigned readahead_observe(struct readahead *readahead, uint64_t offset, uint64_t size, bool *fresh)
+{
+	int found = find_stream(readahead, offset, size);
+	struct readahead_stream *stream;
+
+	*fresh = found < 0;
+	readahead->latest = *fresh ? start_stream(readahead, offset) : (unsigned)found;
+	stream = &readahead->streams[readahead->latest];
+	stream->start = MIN(stream->start, offset);
+	stream->next = MAX(stream->next, offset + size);
+	stream->bytes += size;
+	stream->reads++;
+	stream->used = ++readahead->reads;
+	return readahead->latest;
+}
+
+void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size, bool waited,
+		     uint64_t limit)
+{
+	struct readahead_stream *stream = &readahead->streams[index];
+	uint64_t window = stream->window;
+
+	if (stream->reads < READS_TO_PROVE - !stream->start)
+		return;
+	if (!window && stream->bytes <= readahead->false_start)
+		return;
+	if (stream->bytes > 2 * FALSE_START_MAX)
+		readahead->false_start = 0;
+
+	stream->calm_bytes = waited ? 0 : stream->calm_bytes + size;
+	if (!window) {
+		window = MAX(2 * size, FIRST_WINDOW);
+	} else if (waited || window < EFFICIENT_WINDOW) {
+		window = MAX(window, MIN(2 * window, WINDOW_PER_BYTE * stream->bytes));
+	} else if (stream->calm_bytes > CALM_WINDOWS * window) {
+		/* Data that waits long for its reader has left the processor's cache by then. */
+		window = MAX(window / 2, EFFICIENT_WINDOW);
+		stream->calm_bytes = 0;
+	}
+	stream->window = MIN(window, limit);
+}
+
+uint64_t readahead_piece(const struct readahead_stream *stream, uint64_t fetched_to,
+			 uint64_t file_size)
+{
+	uint64_t unit, end;
+
+	if (stream->window < 2 || fetched_to >= file_size)
+		return 0;
+	unit = MIN(power_of_two_within(stream->window / 2), WIRE_BLOCK_SIZE);
+	end = MIN(round_down(fetched_to, unit) + unit, file_size);
+	return end <= stream->next + stream->window ? end - fetched_to : 0;
+}
