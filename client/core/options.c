@@ -117,6 +117,20 @@ int options_parse(struct options *options, const char *list, struct failure *fai
 	return error;
 }
 
+int options_copy(struct options *copy, const struct options *options)
+{
+	bool whole;
+
+	*copy = *options;
+	copy->key = options->key ? strdup(options->key) : NULL;
+	whole = copy->key || !options->key;
+	for (unsigned i = 0; i < options->rails.count; i++) {
+		copy->rails.items[i] = strdup(options->rails.items[i]);
+		whole = whole && copy->rails.items[i];
+	}
+	return whole ? 0 : -ENOMEM;
+}
+
 void options_destroy(struct options *options)
 {
 	settings_free(table, options);

@@ -36,6 +36,8 @@ struct options {
 void options_init(struct options *options);
 /* Adds a list such as "depth=32,cpus=0-3,8". A backslash keeps a comma within a value. */
 int options_parse(struct options *options, const char *list, struct failure *failure);
+/* @copy must be destroyed also if this fails. */
+int options_copy(struct options *copy, const struct options *options);
 void options_destroy(struct options *options);
 
 /* How long a loop spins before it sleeps. */
