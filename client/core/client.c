@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "proto/base/arena.h"
+
 /* The colon that ends HOST, which may itself be [IPv6] or have a port. */
 static const char *end_of_host(const char *source)
 {
@@ -113,6 +115,31 @@ int client_register(struct client *client, void *base, size_t size, struct failu
 void client_unregister(struct client *client, int region)
 {
 	link_memory_remove(client->memory, region);
+}
+
+/* Only RDMA pins memory. Each NIC counts the buffers against the limit again. */
+int client_fit_memlock(const struct client *client, unsigned queue_count, size_t *size,
+		       struct failure *failure)
+{
+	size_t limit = memlock_limit(), devices = 0, queues, room;
+
+	for (unsigned i = 0; i < client->route_count; i++)
+		devices += client->routes[i].state == ROUTE_RDMA;
+	queues = devices * queue_count * LINK_PINNED_SIZE * howmany(client->options.depth, 64);
+	if (!devices || queues + devices * *size <= limit)
+		return 0;
+	room = round_down((limit - MIN(limit, queues)) / devices, HUGE_PAGE_SIZE);
+	if (!room)
+		return fail(failure, -ENOMEM,
+			    "the memlock limit of %zu KiB is too low for RDMA; raise it (ulimit "
+			    "-l) to %zu KiB, or to %zu KiB at the least, or use transport=tcp",
+			    limit / KIB, (queues + devices * *size) / KIB,
+			    (queues + devices * HUGE_PAGE_SIZE) / KIB);
+	log_line("the memlock limit of %zu KiB leaves %zu MiB of buffers, not %zu; for full speed "
+		 "raise it to %zu KiB",
+		 limit / KIB, room / MIB, *size / MIB, (queues + devices * *size) / KIB);
+	*size = room;
+	return 0;
 }
 
 enum route_state client_state(const struct client *client)

@@ -81,6 +81,10 @@ void client_destroy(struct client *client);
 int client_register(struct client *client, void *base, size_t size, struct failure *failure);
 void client_unregister(struct client *client, int region);
 
+/* Once connected: shrinks *@size to the buffers that may be pinned beside that many queues. */
+int client_fit_memlock(const struct client *client, unsigned queue_count, size_t *size,
+		       struct failure *failure);
+
 /* The best that any rail has at present. */
 enum route_state client_state(const struct client *client);
 const char *route_state_name(enum route_state state);

@@ -67,31 +67,6 @@ static int probe(struct mount *mount, int *node, struct failure *failure)
 	return error;
 }
 
-/* Only RDMA pins memory. Each NIC counts the buffers against the limit again. */
-static int fit_memlock(const struct mount *mount, unsigned threads, size_t *size,
-		       struct failure *failure)
-{
-	size_t limit = memlock_limit(), devices = 0, queues, room;
-
-	for (unsigned i = 0; i < mount->client->route_count; i++)
-		devices += mount->client->routes[i].state == ROUTE_RDMA;
-	queues = devices * threads * LINK_PINNED_SIZE * howmany(mount->options->depth, 64);
-	if (!devices || queues + devices * *size <= limit)
-		return 0;
-	room = round_down((limit - MIN(limit, queues)) / devices, HUGE_PAGE_SIZE);
-	if (!room)
-		return fail(failure, -ENOMEM,
-			    "the memlock limit of %zu KiB is too low for RDMA; raise it (ulimit "
-			    "-l) to %zu KiB, or to %zu KiB at the least, or use transport=tcp",
-			    limit / KIB, (queues + devices * *size) / KIB,
-			    (queues + devices * HUGE_PAGE_SIZE) / KIB);
-	log_line("the memlock limit of %zu KiB leaves %zu MiB of buffers, not %zu; for full speed "
-		 "raise it to %zu KiB",
-		 limit / KIB, room / MIB, *size / MIB, (queues + devices * *size) / KIB);
-	*size = room;
-	return 0;
-}
-
 static bool reclaim_slot(struct slots *slots)
 {
 	return prefetch_give_way(&container_of(slots, struct mount, slots)->prefetch);
@@ -114,8 +89,9 @@ static int prepare(struct mount *mount, struct failure *failure)
 			      : round_down(options->memory, HUGE_PAGE_SIZE);
 	unsigned threads = choose_threads(options);
 	int node = NUMA_NODE_ANY;
-	int error = probe(mount, &node, failure) ?: fit_memlock(mount, threads, &size, failure);
+	int error = probe(mount, &node, failure);
 
+	error = error ?: client_fit_memlock(mount->client, threads, &size, failure);
 	error = error ?: slots_init(&mount->slots, mount->client, size, node, failure);
 	mount->slots.reclaim = reclaim_slot;
 	prefetch_init(&mount->prefetch, &mount->slots,
