@@ -11,6 +11,8 @@ static const char *end_of_host(const char *source)
 {
 	const char *slash = strchrnul(source, '/');
 
+	if (source[0] == '[' && !memchr(source, ']', slash - source))
+		return NULL;
 	return slash > source + 1 && slash[-1] == ':' ? slash - 1 : NULL;
 }
 
