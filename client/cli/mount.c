@@ -15,12 +15,14 @@ static int readiness_fd = -1;
 
 static void stay(void)
 {
+	log_release(true);
 }
 
 static void detach(void)
 {
 	int null = open("/dev/null", O_RDWR);
 
+	log_release(true);
 	log_to_syslog("penstock");
 	setsid();
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
@@ -65,10 +67,12 @@ static int run(struct invocation *invocation, struct failure *failure)
 			return await_child(child, ends[0], failure);
 		readiness_fd = ends[1];
 	}
+	log_hold();
 	error = client_create(&client, invocation->operands[0], &invocation->options, failure);
 	error = error
 			?: mount_run(client, invocation->operands[1],
 				     flags->foreground ? stay : detach, failure);
+	log_release(false);
 	client_destroy(client);
 	return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }

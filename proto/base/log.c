@@ -1,9 +1,11 @@
 /* Formats log lines and sends them to stderr or syslog. */
 #include "proto/base/log.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <syslog.h>
 
@@ -23,6 +25,13 @@ static const char *program_name;
 static struct {
 	_Atomic uint64_t hash, quiet_until;
 } recent[256];
+
+static struct {
+	pthread_mutex_t lock;
+	FILE *stream;
+	char *text;
+	size_t size;
+} held = { PTHREAD_MUTEX_INITIALIZER };
 
 void failure_set(struct failure *failure, const char *format, ...)
 {
@@ -45,6 +54,22 @@ void log_to_syslog(const char *program)
 {
 	openlog(program, LOG_PID, LOG_DAEMON);
 	sink = SINK_SYSLOG;
+}
+
+void log_hold(void)
+{
+	held.stream = open_memstream(&held.text, &held.size);
+}
+
+void log_release(bool show)
+{
+	pthread_mutex_lock(&held.lock);
+	if (held.stream && !fclose(held.stream) && show)
+		fputs(held.text, stderr);
+	free(held.text);
+	held.stream = NULL;
+	held.text = NULL;
+	pthread_mutex_unlock(&held.lock);
 }
 
 static bool repeated(const char *text)
@@ -72,10 +97,12 @@ static void emit(bool may_repeat, const char *format, va_list arguments)
 		end += sprintf(end, *byte < ' ' || *byte == 0x7f ? "\\x%02x" : "%c", *byte);
 	*end = '\0';
 
+	pthread_mutex_lock(&held.lock);
 	if (sink == SINK_SYSLOG)
 		syslog(LOG_NOTICE, "%s", escaped);
 	else
-		fprintf(stderr, "%s: %s\n", program_name, escaped);
+		fprintf(held.stream ?: stderr, "%s: %s\n", program_name, escaped);
+	pthread_mutex_unlock(&held.lock);
 }
 
 void log_line(const char *format, ...)

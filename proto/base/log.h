@@ -24,6 +24,10 @@ void failure_set(struct failure *failure, const char *format, ...) PRINTF_LIKE(2
 void log_to_stderr(const char *program);
 void log_to_syslog(const char *program);
 
+/* Keeps lines back while a program starts, so that a failure to start is the only one shown. */
+void log_hold(void);
+void log_release(bool show);
+
 /* Control characters are escaped, so a name from a user cannot forge a line. */
 void log_line(const char *format, ...) PRINTF_LIKE(1);
 
