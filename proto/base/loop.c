@@ -9,6 +9,9 @@
 
 /* Spinning stops after this many waits in a row that outlasted it. */
 #define SPIN_CREDIT_MAX 3
+/* A yield that lasts this long went to a thread that wants the core for itself. */
+#define LONG_YIELD (500 * MICROSECOND)
+#define YIELD_PENALTY 50
 
 void task_init(struct task *task, void (*run)(struct task *task))
 {
@@ -162,9 +165,26 @@ static void note_work(struct loop *loop)
 	loop->worked_at = loop->now = clock_now();
 }
 
+/*
+ * Whoever we wait for may need this very core. But on a busy one, a thread that yields waits out
+ * a whole time slice, where one that sleeps is woken at once; so there we stop spinning for a
+ * while.
+ */
+static void spin(struct loop *loop)
+{
+	uint64_t away;
+
+	counter_add(&loop->spins, 1);
+	sched_yield();
+	away = clock_now() - loop->now;
+	if (away > LONG_YIELD)
+		loop->spin_barred_until = loop->now + MIN(YIELD_PENALTY * away, SECOND);
+}
+
 void loop_turn(struct loop *loop, uint64_t deadline)
 {
-	bool spinning = loop->spin_credit && loop->now - loop->worked_at < loop->spin_limit;
+	bool spinning = loop->spin_credit && loop->now - loop->worked_at < loop->spin_limit &&
+			loop->now >= loop->spin_barred_until;
 	bool worked = run_tasks(loop);
 	int timeout = 0;
 
@@ -192,12 +212,10 @@ void loop_turn(struct loop *loop, uint64_t deadline)
 	loop->event_count = 0;
 	worked |= run_tasks(loop);
 
-	if (worked) {
+	if (worked)
 		note_work(loop);
-	} else if (spinning && deadline) {
-		counter_add(&loop->spins, 1);
-		sched_yield(); /* whoever we wait for may need this very core */
-	}
+	else if (spinning && deadline)
+		spin(loop);
 }
 
 void loop_run(struct loop *loop)
