@@ -123,7 +123,6 @@ static int fill_attributes(const struct export *export, int directory, const cha
 		return error;
 
 	if (export->kind == EXPORT_DRIVE) {
-		attributes->inode = describe_inode(export, NULL, 0);
 		attributes->mode = S_IFREG | S_IRUSR;
 		attributes->links = 1;
 		attributes->flags = WIRE_DRIVE;

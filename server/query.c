@@ -115,6 +115,9 @@ static int resolve(struct query *query, bool quick, struct description *descript
 	else
 		fd = open_described(query, root, query->path, quick, description);
 	close(root);
+	/* The list of exports gives this number without looking at the export. */
+	if (!*query->path)
+		description->attributes.inode = describe_inode(query->export, NULL, 0);
 
 	if (!(request->flags & WIRE_SAME_FILE))
 		return fd;
