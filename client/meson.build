@@ -32,6 +32,7 @@ mount_library = static_library('mount',
   'mount/report.c',
   'mount/retry.c',
   'mount/slots.c',
+  'mount/walkers.c',
   'mount/worker.c',
   dependencies: [core, fuse, json_c],
 )

@@ -45,7 +45,8 @@ enum wire_request_flag {
 	WIRE_AHEAD = 1 << 3,   /* nobody waits for this read yet */
 	WIRE_HOLE = 1 << 4,    /* SEEK looks for a hole, not for data */
 	WIRE_STREAMS = 1 << 5, /* the sender can read streams, so show them */
-	WIRE_REQUEST_FLAGS = (1 << 6) - 1,
+	WIRE_NAMES = 1 << 6,   /* LIST need describe only directories */
+	WIRE_REQUEST_FLAGS = (1 << 7) - 1,
 };
 
 enum wire_attribute_flag {

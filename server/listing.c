@@ -99,16 +99,19 @@ static void append(struct query *query, const char *name, struct wire_entry *ent
 
 static void append_found(struct query *query, struct cursor *cursor, const struct dirent *found)
 {
+	bool wanted = !(query->request->flags & WIRE_NAMES) || found->d_type == DT_DIR ||
+		      found->d_type == DT_UNKNOWN;
 	struct wire_entry entry;
-	int error;
+	int error = 0;
 
 	if (!wire_name_valid(found->d_name, strlen(found->d_name)))
 		return;
-	error = describe_entry(query->export, dirfd(cursor->directory), &cursor->description,
-			       found->d_name, &entry.attributes);
+	if (wanted)
+		error = describe_entry(query->export, dirfd(cursor->directory),
+				       &cursor->description, found->d_name, &entry.attributes);
 	if (error == -ENOENT)
 		return;
-	if (error)
+	if (error || !wanted)
 		entry.attributes = (struct wire_attributes){
 			.inode = describe_inode(query->export, &cursor->description.volume,
 						found->d_ino),

@@ -17,7 +17,9 @@
 struct directory {
 	struct handle handle;
 	struct listing listing;
-	bool begun;   /* so that offset 0 means rewinddir() */
+	enum listing_detail detail;
+	bool begun; /* so that offset 0 means rewinddir() */
+	uint64_t opened_at;
 	char *report; /* under the mount's lock */
 };
 
@@ -37,12 +39,15 @@ static void destroy(struct mount *mount, struct handle *handle)
 
 static struct call *create_fetch(fuse_req_t request, struct inode *inode,
 				 const struct fuse_file_info *info, uint64_t cursor,
+				 enum listing_detail detail,
 				 void (*answer)(struct call *call, fuse_req_t fuse_request))
 {
 	struct call *call = call_create(request, WIRE_LIST, inode, NULL, answer);
 
 	if (call) {
 		call->info = *info;
+		call->variant = detail;
+		call->request.flags |= detail == DETAIL_NAMES ? WIRE_NAMES : 0;
 		call->request.offset = cursor;
 		call->request.length = cursor ? LATER_FETCH : FIRST_FETCH;
 	}
@@ -61,6 +66,8 @@ static void grant_open(fuse_req_t request, struct fuse_file_info *info, const st
 		return;
 	}
 	directory->handle.destroy = destroy;
+	directory->detail = first ? first->variant : DETAIL_ALL;
+	directory->opened_at = first ? first->sent_at : 0;
 	handle_add(mount, &directory->handle);
 	info->fh = (uintptr_t)&directory->handle;
 	info->cache_readdir = info->keep_cache = mount->options->immutable;
@@ -83,14 +90,38 @@ void operation_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 	struct mount *mount = this_worker->mount;
 	struct call *call;
 
-	if (id == FUSE_ROOT_ID || mount->options->immutable)
+	if (id == FUSE_ROOT_ID || mount->options->immutable) {
 		grant_open(request, info, NULL);
-	else if ((call = create_fetch(request, inode_of(mount, id), info, 0, answer_opendir)))
+		return;
+	}
+	call = create_fetch(
+		request, inode_of(mount, id), info, 0,
+		walkers_choose(&mount->walkers, fuse_req_ctx(request)->pid, this_worker->loop.now),
+		answer_opendir);
+	if (call)
 		call_start(call, request);
 }
 
+static bool gets_attributes(fuse_req_t request, struct inode *inode, struct directory *directory,
+			    const struct wire_attributes *attributes, uint64_t age)
+{
+	struct mount *mount = this_worker->mount;
+	pid_t thread = fuse_req_ctx(request)->pid;
+
+	if (directory->detail != DETAIL_ALL && !S_ISDIR(attributes->mode)) {
+		inode->withheld_from = thread;
+		if (directory->detail == DETAIL_ALL_BUT_ONE) {
+			walkers_tested(&mount->walkers, thread);
+			directory->detail = DETAIL_ALL;
+		}
+		return false;
+	}
+	return !(attributes->flags & WIRE_TYPE_ONLY) &&
+	       (age < mount->options->attr_timeout || mount->options->immutable);
+}
+
 /* Returns the entry's size, which is more than @room if it does not fit. */
-static size_t add_entry(fuse_req_t request, struct inode *inode, const struct listing *listing,
+static size_t add_entry(fuse_req_t request, struct inode *inode, struct directory *directory,
 			size_t index, char *buffer, size_t room)
 {
 	struct mount *mount = this_worker->mount;
@@ -100,23 +131,23 @@ static size_t add_entry(fuse_req_t request, struct inode *inode, const struct li
 
 	if (index >= DOT_ENTRIES) {
 		struct wire_entry listed;
-		uint64_t fetched_at = listing_entry(listing, index - DOT_ENTRIES, &listed);
+		uint64_t fetched_at =
+			listing_entry(&directory->listing, index - DOT_ENTRIES, &listed);
 		uint64_t age = this_worker->loop.now - MIN(fetched_at, this_worker->loop.now);
 
 		*(char *)mempcpy(name, listed.name, listed.name_length) = '\0';
 		entry.attr = (struct stat){ .st_ino = listed.attributes.inode,
 					    .st_mode = listed.attributes.mode };
 		/* An entry without a node ID gives the name alone. */
-		if (!(listed.attributes.flags & WIRE_TYPE_ONLY) &&
-		    (age < mount->options->attr_timeout || mount->options->immutable) &&
-		    fuse_add_direntry_plus(request, NULL, 0, name, NULL, 0) <= room)
+		if (fuse_add_direntry_plus(request, NULL, 0, name, NULL, 0) <= room &&
+		    gets_attributes(request, inode, directory, &listed.attributes, age))
 			entry_fill(mount, &entry, inode, name, listed.name_length,
 				   &listed.attributes, age);
 	}
 	return fuse_add_direntry_plus(request, buffer, room, name, &entry, (off_t)index + 1);
 }
 
-static void reply_entries(fuse_req_t request, struct inode *inode, const struct listing *listing,
+static void reply_entries(fuse_req_t request, struct inode *inode, struct directory *directory,
 			  size_t size, size_t index)
 {
 	char *buffer = malloc(size);
@@ -126,9 +157,9 @@ static void reply_entries(fuse_req_t request, struct inode *inode, const struct 
 		fuse_reply_err(request, ENOMEM);
 		return;
 	}
-	for (; index < DOT_ENTRIES + listing->count; index++) {
+	for (; index < DOT_ENTRIES + directory->listing.count; index++) {
 		size_t added =
-			add_entry(request, inode, listing, index, buffer + used, size - used);
+			add_entry(request, inode, directory, index, buffer + used, size - used);
 
 		if (added > size - used)
 			break;
@@ -143,13 +174,15 @@ static void answer_readdir(struct call *call, fuse_req_t request);
 static void read_on(fuse_req_t request, struct inode *inode, const struct fuse_file_info *info,
 		    size_t size, off_t offset)
 {
-	const struct listing *listing = &directory_of(info)->listing;
+	struct directory *directory = directory_of(info);
+	const struct listing *listing = &directory->listing;
 	struct call *call;
 
 	if (listing->complete ||
 	    (listing->count && (size_t)offset < DOT_ENTRIES + listing->count)) {
-		reply_entries(request, inode, listing, size, offset);
-	} else if ((call = create_fetch(request, inode, info, listing->cursor, answer_readdir))) {
+		reply_entries(request, inode, directory, size, offset);
+	} else if ((call = create_fetch(request, inode, info, listing->cursor, directory->detail,
+					answer_readdir))) {
 		call->size = size;
 		call->offset = offset;
 		call_start(call, request);
@@ -172,8 +205,9 @@ void operation_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t
 			   struct fuse_file_info *info)
 {
 	struct directory *directory = directory_of(info);
+	uint64_t trusted_until = directory->opened_at + this_worker->mount->options->attr_timeout;
 
-	if (!offset && directory->begun)
+	if (!offset && (directory->begun || this_worker->loop.now > trusted_until))
 		listing_reset(&directory->listing);
 	directory->begun = true;
 	read_on(request, inode_of(this_worker->mount, id), info, size, offset);

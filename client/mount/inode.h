@@ -18,9 +18,10 @@ struct inode {
 	_Atomic uint64_t size; /* as the kernel last heard it */
 	uint16_t type;
 	bool drive;
-	atomic_bool proven;     /* its page cache is known to hold this version */
-	atomic_bool unreadable; /* in part, so it no longer comes whole with its open */
-	struct file *file;      /* while it is open; see open.c */
+	atomic_bool proven;          /* its page cache is known to hold this version */
+	atomic_bool unreadable;      /* in part, so it no longer comes whole with its open */
+	_Atomic pid_t withheld_from; /* a directory: who last got names in it without attributes */
+	struct file *file;           /* while it is open; see open.c */
 
 	/* Under the table's lock. */
 	bool current;        /* what its name leads to */

@@ -4,6 +4,7 @@
 #include "client/mount/inode.h"
 #include "client/mount/pending.h"
 #include "client/mount/prefetch.h"
+#include "client/mount/walkers.h"
 
 #define OPEN_LOCKS 64
 #define RETRIES_MAX 256
@@ -52,6 +53,7 @@ struct mount {
 	struct slots slots;
 	struct prefetch prefetch;
 	struct watchdog watchdog;
+	struct walkers walkers;
 	struct worker *workers;
 	unsigned worker_count;
 

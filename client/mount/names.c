@@ -107,6 +107,8 @@ static void answer_lookup(struct call *call, fuse_req_t request)
 			   &call->request.reply.attributes, 0);
 		error = entry.ino ? 0 : ENOMEM;
 	}
+	if (!error && !S_ISDIR(entry.attr.st_mode) && call->inode->withheld_from)
+		walkers_missed(&mount->walkers, atomic_exchange(&call->inode->withheld_from, 0));
 	if (call->variant == LOOKUP_RETRY && error)
 		retry_cancel(mount, request);
 	else if (call->variant == LOOKUP_RETRY)
