@@ -14,24 +14,30 @@
 /* Pinned beside the arenas: each worker's ring, and the queues of some RDMA connections. */
 #define PINNED_RESERVE (2 * MIB)
 
+/* The highest of the cores on @node, or of all if none is there. */
+static int best_core(const cpu_set_t *cores, int node, int (*node_of)(int cpu))
+{
+	for (int cpu = CPU_SETSIZE - 1; cpu >= 0; cpu--) {
+		if (CPU_ISSET(cpu, cores) && node_of(cpu) == node)
+			return cpu;
+	}
+	return cpus_pick(cores, CPU_COUNT(cores) - 1);
+}
+
 int placement_core(const cpu_set_t *allowed, const int *nodes, unsigned node_count,
 		   int (*node_of)(int cpu), unsigned index)
 {
-	int node = node_count ? nodes[index % node_count] : NUMA_NODE_ANY;
-	unsigned earlier = 0, count;
-	cpu_set_t near;
+	cpu_set_t unused = *allowed;
+	int core = 0;
 
-	CPU_ZERO(&near);
-	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-		if (CPU_ISSET(cpu, allowed) && node_of(cpu) == node)
-			CPU_SET(cpu, &near);
+	for (unsigned i = 0; i <= index; i++) {
+		if (!CPU_COUNT(&unused))
+			unused = *allowed;
+		core = best_core(&unused, node_count ? nodes[i % node_count] : NUMA_NODE_ANY,
+				 node_of);
+		CPU_CLR(core, &unused);
 	}
-	for (unsigned i = 0; i < index; i++)
-		earlier += !CPU_COUNT(&near) || nodes[i % MAX(node_count, 1)] == node;
-	if (!CPU_COUNT(&near))
-		near = *allowed;
-	count = CPU_COUNT(&near);
-	return cpus_pick(&near, count - 1 - earlier % count);
+	return core;
 }
 
 static bool listens_over_rdma(const struct server *server)
