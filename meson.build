@@ -25,3 +25,5 @@ subdir('client')
 # These stand here so that they are built at the top of the build folder.
 penstockd = executable('penstockd', 'server/main.c', dependencies: server, install: true)
 penstock = executable('penstock', cli_sources, dependencies: mount, install: true)
+
+subdir('tests')

@@ -1,0 +1,52 @@
+# The tests that are written in C. None is built by a plain meson compile.
+
+support = declare_dependency(
+  link_with: static_library('support',
+    'support/chance.c',
+    'support/scratch.c',
+    dependencies: proto,
+    build_by_default: false,
+  ),
+  dependencies: proto,
+)
+
+cmocka = dependency('cmocka', required: get_option('tests'), disabler: true)
+tap_output = {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}
+unit = declare_dependency(
+  link_with: static_library('unit', 'unit/unit.c',
+    dependencies: [support, cmocka],
+    build_by_default: false,
+  ),
+  dependencies: [support, cmocka],
+)
+
+unit_tests = {
+  'address': proto,
+  'handshake': proto,
+  'inode': mount,
+  'listing': core,
+  'loop': proto,
+  'options': core,
+  'pending': mount,
+  'placement': server,
+  'prefetch': declare_dependency(dependencies: mount, link_args:
+    '-Wl,--wrap=queue_submit,--wrap=fuse_req_ctx,--wrap=fuse_reply_iov,--wrap=fuse_reply_err'),
+  'ranges': server,
+  'readahead': mount,
+  'scheduler': server,
+  'share': proto,
+  'wire': proto,
+}
+
+foreach name, subject : unit_tests
+  test(name,
+    executable('test-' + name, 'unit' / name + '.c',
+      dependencies: [subject, unit],
+      build_by_default: false,
+    ),
+    env: tap_output,
+    protocol: 'tap',
+    suite: 'unit',
+    timeout: 120,
+  )
+endforeach

@@ -1,0 +1,110 @@
+/* Gathering the names of a directory from a server that may forget where it was. */
+#include "client/core/listing.h"
+
+#include "tests/unit/unit.h"
+
+#define NAMES 300
+
+static struct listing listing;
+static char page[NAMES * WIRE_ENTRY_MAX];
+
+static int absorb(size_t size, uint64_t next_cursor, int error)
+{
+	struct request request = {
+		.buffer = page, .error = error, .received = size, .reply.position = next_cursor
+	};
+
+	return listing_absorb(&listing, &request, next_cursor);
+}
+
+/* A name is its inode number in decimal. Returns the new size of the page. */
+static size_t append(size_t size, unsigned number)
+{
+	char name[16];
+	struct wire_entry entry = { { .inode = number, .mode = S_IFREG },
+				    name,
+				    sprintf(name, "%u", number) };
+
+	return size + wire_encode_entry(page + size, &entry);
+}
+
+static unsigned number_at(size_t index)
+{
+	struct wire_entry entry;
+	char name[16];
+
+	listing_entry(&listing, index, &entry);
+	assert_int_equal(entry.name_length, sprintf(name, "%u", (unsigned)entry.attributes.inode));
+	assert_memory_equal(entry.name, name, entry.name_length);
+	return entry.attributes.inode;
+}
+
+static void shuffle(unsigned *order, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++) {
+		unsigned other = chance_between(0, i);
+
+		order[i] = i;
+		order[i] = order[other];
+		order[other] = i;
+	}
+}
+
+PROPERTY(each_name_appears_once_and_keeps_its_place_across_restarts, 300)
+{
+	unsigned count = chance_scale(NAMES), restarts = chance_scale(20), order[NAMES],
+		 placed[NAMES];
+	bool seen[NAMES] = {};
+	size_t known = 0;
+
+	while (!listing.complete) {
+		uint64_t at = listing.cursor, end = at + 1 + chance_scale(count);
+		size_t size = 0;
+
+		if (at && restarts && chance_one_in(3)) {
+			restarts--;
+			assert_int_equal(absorb(0, 0, -ECURSORLOST), 0);
+			continue;
+		}
+		if (!at)
+			shuffle(order, count);
+		for (; at < MIN(end, count); at++)
+			size = append(size, order[at]);
+		assert_int_equal(absorb(size, at < count ? at : 0, 0), 0);
+		for (assert_in_range(listing.count, known, count); known < listing.count; known++)
+			placed[known] = number_at(known);
+	}
+	assert_int_equal(known, count);
+	for (size_t i = 0; i < known; i++) {
+		assert_int_equal(number_at(i), placed[i]);
+		assert_false(seen[placed[i]]);
+		seen[placed[i]] = true;
+	}
+	listing_reset(&listing);
+}
+
+TEST(a_bad_reply_changes_nothing)
+{
+	struct wire_entry entry;
+
+	assert_int_equal(absorb(append(0, 1), 7, 0), 0);
+	assert_int_equal(absorb(append(append(0, 2), 3) - 1, 8, 0), -EIO);
+	assert_int_equal(absorb(0, 8, 0), -EIO); /* it would never end */
+	assert_int_equal(absorb(0, 0, -EACCES), -EACCES);
+	assert_int_equal(listing.count, 1);
+	assert_int_equal(listing.cursor, 7);
+	assert_false(listing.complete);
+	assert_int_equal(listing_entry(&listing, 0, &entry), 7);
+	listing_reset(&listing);
+}
+
+TEST(a_server_that_always_forgets_ends_in_an_error)
+{
+	int error = 0;
+
+	for (int i = 0; i < 1000 && !error; i++)
+		error = absorb(append(0, 1), 1, 0) ?: absorb(0, 0, -ECURSORLOST);
+	assert_int_equal(error, -EIO);
+	assert_int_equal(listing.count, 1);
+	listing_reset(&listing);
+}

@@ -1,0 +1,153 @@
+/* The read-ahead policy, against readers of several habits and with slots to spare. */
+#include "client/mount/readahead.h"
+
+#include "proto/wire.h"
+#include "tests/unit/unit.h"
+
+#define FILE_SIZE (1024 * GIB)
+
+static struct model {
+	struct readahead policy;
+	uint64_t fetched_from[READAHEAD_STREAMS], fetched_to[READAHEAD_STREAMS];
+	uint64_t limit, file_size;
+	uint64_t fetched, missed;
+	bool network_is_slow;
+} model;
+
+static void begin(uint64_t limit, bool network_is_slow)
+{
+	model = (struct model){ .limit = limit,
+				.file_size = FILE_SIZE,
+				.network_is_slow = network_is_slow };
+}
+
+/* Returns the window of the read's stream. */
+static uint64_t read_at(uint64_t offset, uint64_t size)
+{
+	bool fresh, hit;
+	unsigned index = readahead_observe(&model.policy, offset, size, &fresh);
+	const struct readahead_stream *stream = &model.policy.streams[index];
+	uint64_t *from = &model.fetched_from[index], *to = &model.fetched_to[index], length;
+
+	if (fresh)
+		*from = *to = 0;
+	hit = offset >= *from && offset + size <= *to;
+	model.missed += !hit;
+	readahead_adapt(&model.policy, index, size, !hit || model.network_is_slow, model.limit);
+	assert_true(stream->window <= model.limit);
+
+	if (*to < stream->next)
+		*from = *to = stream->next;
+	while ((length = readahead_piece(stream, *to, model.file_size))) {
+		assert_int_equal(wire_first_piece(*to, length), length);
+		*to += length;
+		model.fetched += length;
+		assert_true(*to <= MIN(stream->next + stream->window, model.file_size));
+	}
+	return stream->window;
+}
+
+static uint64_t read_run(uint64_t offset, uint64_t size, uint64_t count)
+{
+	uint64_t window = 0;
+
+	for (uint64_t i = 0; i < count; i++)
+		window = read_at(offset + i * size, size);
+	return window;
+}
+
+static uint64_t any_size(void)
+{
+	return 1 + chance_scale(MIB - 1);
+}
+
+TEST(the_window_grows_while_the_reader_waits_and_shrinks_when_it_does_not)
+{
+	begin(64 * MIB, true);
+	assert_int_equal(read_run(0, MIB, 20), 64 * MIB);
+	model.network_is_slow = false;
+	assert_int_equal(read_run(20 * MIB, MIB, 2000), 2 * MIB);
+}
+
+TEST(short_runs_stop_being_read_ahead_until_a_long_one_comes)
+{
+	uint64_t run = 1;
+
+	begin(64 * MIB, true);
+	for (; run < 2 * READAHEAD_STREAMS; run++)
+		read_run(run * GIB, 128 * KIB, 4);
+	assert_int_equal(read_run(run++ * GIB, 128 * KIB, 4), 0);
+	assert_int_equal(read_run(run++ * GIB, MIB, 32), 64 * MIB);
+	assert_int_not_equal(read_run(run * GIB, 128 * KIB, 4), 0);
+}
+
+PROPERTY(a_sequential_reader_misses_only_at_first_and_wastes_little, 300)
+{
+	uint64_t size = any_size(), count = 1 + chance_scale(2000);
+
+	begin(chance_between(4, 1024) * MIB, chance_one_in(2));
+	read_run(chance_scale(GIB), size, count);
+	assert_in_range(model.missed, 1, 4);
+	assert_true(model.fetched <= 5 * count * size + 32 * KIB);
+}
+
+PROPERTY(interleaved_streams_are_each_followed, 50)
+{
+	uint64_t count = chance_between(2, READAHEAD_STREAMS), size = any_size(),
+		 done[READAHEAD_STREAMS] = {};
+
+	begin(64 * MIB, true);
+	for (int step = 0; step < 3000; step++) {
+		uint64_t stream = chance_between(0, count - 1);
+
+		read_at(stream * 8 * GIB + done[stream]++ * size, size);
+	}
+	assert_true(model.missed <= 4 * count);
+}
+
+PROPERTY(reads_that_overtake_each_other_stay_one_stream, 200)
+{
+	uint64_t size = 4 * KIB << chance_between(0, 8), at = 32;
+
+	begin(64 * MIB, true);
+	read_run(0, size, at);
+	for (model.missed = 0; at < 1000; at += 4) {
+		uint64_t mask = chance_between(0, 3);
+
+		for (uint64_t i = 0; i < 4; i++)
+			read_at((at + (i ^ mask)) * size, size);
+	}
+	assert_int_equal(model.policy.count, 1);
+	assert_int_equal(model.missed, 0);
+}
+
+PROPERTY(random_repeated_and_strided_reads_fetch_nothing, 60)
+{
+	uint64_t size = any_size(), stride = chance_between(2, 20), habit = chance_between(0, 2);
+
+	begin(64 * MIB, true);
+	for (uint64_t i = 0; i < 1000; i++) {
+		uint64_t offsets[] = { chance_between(0, FILE_SIZE / size - 1), 7, i * stride };
+
+		read_at(offsets[habit] * size, size);
+	}
+	assert_int_equal(model.fetched, 0);
+}
+
+PROPERTY(any_reader_stays_within_the_limit_and_the_file, 300)
+{
+	uint64_t at = 0;
+
+	begin(chance_one_in(8) ? 0 : 4 * KIB + chance_scale(GIB), chance_one_in(2));
+	model.file_size = 1 + chance_scale(GIB);
+	for (int step = 0; step < 300; step++) {
+		uint64_t size = any_size();
+
+		if (at >= model.file_size || chance_one_in(10))
+			at = (at + chance_scale(GIB)) % model.file_size;
+		size = MIN(size, model.file_size - at);
+		read_at(at, size);
+		at += size;
+	}
+	assert_true(model.limit || !model.fetched);
+}
