@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <json-c/json.h>
 
+#include "proto/base/cpus.h"
+
 static void add_number(json_object *object, const char *name, uint64_t value)
 {
 	json_object_object_add(object, name, json_object_new_uint64(value));
@@ -35,6 +37,7 @@ void stats_answer(struct job *job)
 	add_number(document, "memory", server->worker_count * server->workers[0]->arena.size);
 	add_number(document, "connections", server->connections);
 	add_number(document, "open_files", descriptors_count());
+	add_number(document, "cpu_nanoseconds", cpus_time_used());
 	json_object_object_add(document, "counters", sum_counters(server));
 
 	text = json_object_to_json_string_length(document, JSON_C_TO_STRING_PLAIN, &length);

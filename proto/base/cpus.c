@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "proto/base/clock.h"
 #include "proto/base/sysfs.h"
@@ -59,6 +60,14 @@ unsigned cpus_usable(void)
 	if (sched_getaffinity(0, sizeof(allowed), &allowed))
 		return 1;
 	return (unsigned)fmax(1, fmin(CPU_COUNT(&allowed), cpus_quota()));
+}
+
+uint64_t cpus_time_used(void)
+{
+	struct timespec used;
+
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+	return used.tv_sec * SECOND + used.tv_nsec;
 }
 
 /* With one core's worth of time, spinning only takes it from the work that we wait for. */

@@ -14,6 +14,9 @@ unsigned cpus_usable(void);
 /* The tightest CPU quota of this process's cgroups, in cores; infinite without one. */
 double cpus_quota(void);
 
+/* How long all threads of this process have run, in nanoseconds. */
+uint64_t cpus_time_used(void);
+
 /* How long a worker should spin before it sleeps, unless the user says otherwise. */
 uint64_t cpus_default_spin(void);
 
