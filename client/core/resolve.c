@@ -125,6 +125,8 @@ int explain_path_error(struct failure *failure, const struct client *client, con
 		cause = "the path, or a symlink in it, leads out of the exports";
 	else if (error == -EIO)
 		cause = "input/output error; the log of the server has the cause";
+	else if (error == -ESPIPE)
+		cause = "it is a stream; read it once and in order, as penstock cat does";
 	else if (error == -EBUSY)
 		cause = "the stream already has, or has had, its one reader";
 	return fail(failure, error, "%s:/%.400s: %s", host, path, cause);
