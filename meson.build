@@ -24,6 +24,24 @@ subdir('client')
 
 # These stand here so that they are built at the top of the build folder.
 penstockd = executable('penstockd', 'server/main.c', dependencies: server, install: true)
-penstock = executable('penstock', cli_sources, dependencies: mount, install: true)
+penstock = executable('penstock', cli_sources,
+  dependencies: [library_internals, mount],
+  install: true,
+)
+
+libpenstock = shared_library('penstock',
+  link_whole: library_objects,
+  dependencies: core,
+  link_args: '-Wl,--version-script=' + library_symbols,
+  link_depends: library_symbols,
+  version: meson.project_version(),
+  install: true,
+)
+
+import('pkgconfig').generate(
+  name: 'penstock',
+  description: 'Reads from a Penstock server straight into the memory of the caller',
+  libraries: ['-L${libdir}', '-lpenstock'],
+)
 
 subdir('tests')

@@ -12,6 +12,21 @@ core_library = static_library('core',
 
 core = declare_dependency(link_with: core_library, dependencies: proto)
 
+library_objects = static_library('library',
+  'core/library.c',
+  'core/library_calls.c',
+  'core/library_desk.c',
+  'core/library_keeper.c',
+  'core/library_memory.c',
+  'core/library_queue.c',
+  dependencies: core,
+)
+
+library_internals = declare_dependency(link_with: library_objects, dependencies: core)
+library_symbols = meson.current_source_dir() / 'core/library.map'
+library_include = include_directories('core')
+install_headers('core/penstock.h')
+
 fuse = declare_dependency(
   dependencies: dependency('fuse3', version: '>= 3.10'),
   compile_args: '-DFUSE_USE_VERSION=35',
@@ -40,8 +55,15 @@ mount_library = static_library('mount',
 mount = declare_dependency(link_with: mount_library, dependencies: [core, fuse, json_c])
 
 cli_sources = files(
+  'cli/bench.c',
+  'cli/bench_load.c',
+  'cli/bench_report.c',
+  'cli/cat.c',
+  'cli/cat_output.c',
   'cli/keygen.c',
+  'cli/ls.c',
   'cli/main.c',
   'cli/mount.c',
+  'cli/source.c',
   'cli/stats.c',
 )

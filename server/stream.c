@@ -164,6 +164,9 @@ int stream_open(struct stream **result, const char *name, const char *path, stru
 					: STDIN_FILENO;
 	struct stream *stream;
 
+	/* Some descriptor of our own would take its number, and be served. */
+	if (fd == STDIN_FILENO && fcntl(fd, F_GETFD) < 0)
+		return fail(failure, -EBADF, "standard input is closed; pipe the stream into it");
 	if (fd < 0)
 		return fail(failure, -errno, "cannot export %s: %m; run as a user who can read it",
 			    path);

@@ -10,7 +10,7 @@
 
 struct invocation {
 	struct options options; /* from -o */
-	void *flags;            /* the command's own, zeroed and then filled from its table */
+	void *flags;            /* the command's own: its defaults, and then from its table */
 	char **operands;
 	unsigned operand_count;
 };
@@ -23,6 +23,7 @@ struct command {
 	 * one. */
 	const struct setting *flags;
 	size_t flags_size;
+	const void *defaults; /* NULL: all zeros */
 	const char *short_flags;
 
 	/* Returns the exit status, having described any but 0 in @failure. An empty text is not
@@ -30,4 +31,5 @@ struct command {
 	int (*run)(struct invocation *invocation, struct failure *failure);
 };
 
-extern const struct command keygen_command, mount_command, stats_command;
+extern const struct command bench_command, cat_command, keygen_command, ls_command, mount_command,
+	stats_command;

@@ -7,9 +7,7 @@
 #define FLAGS_MAX 16
 
 static const struct command *const commands[] = {
-	&mount_command,
-	&stats_command,
-	&keygen_command,
+	&mount_command, &cat_command, &ls_command, &bench_command, &stats_command, &keygen_command,
 };
 
 static const char options_help[] =
@@ -92,6 +90,8 @@ static int invoke(const struct command *command, int count, char **arguments,
 
 	if (!invocation.flags)
 		return fail(failure, EXIT_FAILURE, "out of memory");
+	if (command->defaults)
+		memcpy(invocation.flags, command->defaults, command->flags_size);
 	options_init(&invocation.options);
 	status = parse_flags(command, count, arguments, &invocation, failure);
 	invocation.operands = arguments + optind;

@@ -5,8 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/cli/command.h"
-#include "client/core/queue.h"
+#include "client/cli/source.h"
 #include "client/mount/report.h"
 
 struct flags {
@@ -28,40 +27,22 @@ static int ask_mount(const char *directory, FILE *report, struct failure *failur
 		     : 0;
 }
 
-static int ask_server(struct client *client, FILE *report, struct failure *failure)
-{
-	static char text[WIRE_BLOCK_SIZE];
-	struct request request = { WIRE_STATS, .length = sizeof(text), .buffer = text, .path = "" };
-	struct queue *queue = NULL;
-	struct loop loop;
-	int error = loop_init(&loop, 0);
-
-	if (error)
-		return fail(failure, error, "cannot start: %s", strerror(-error));
-	request.region = client_register(client, text, sizeof(text), failure);
-	error = MIN(request.region, 0) ?: queue_create(&queue, client, &loop, 1, failure);
-	error = error ?: queue_connect(queue, failure);
-	if (!error && queue_call(queue, &request))
-		error = fail(failure, request.error, "%s: %s", client->source,
-			     strerror(-request.error));
-	fwrite(text, 1, request.received, report);
-	queue_destroy(queue);
-	loop_destroy(&loop);
-	return error;
-}
-
 static int ask(struct invocation *invocation, FILE *report, struct failure *failure)
 {
 	const char *target = invocation->operands[0];
-	struct client *client = NULL;
+	struct penstock *server = NULL;
+	char *text = NULL;
 	int error;
 
 	if (client_check_source(target, failure))
 		return ask_mount(target, report, failure);
-	error = client_create(&client, target, &invocation->options, failure)
-			?: ask_server(client, report, failure);
-	client_destroy(client);
-	return error;
+	error = source_connect(target, &invocation->options, &server)
+			?: library_report(server, &text);
+	if (!error)
+		fputs(text, report);
+	free(text);
+	penstock_disconnect(server);
+	return error ? fail(failure, error, "%s", penstock_error()) : 0;
 }
 
 static int run(struct invocation *invocation, struct failure *failure)

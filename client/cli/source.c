@@ -1,0 +1,45 @@
+/* Splits sources, so that one connection serves all the paths of a host. */
+#include "client/cli/source.h"
+
+#include <errno.h>
+
+int sources_check(const struct invocation *invocation, struct failure *failure)
+{
+	int error = 0;
+
+	for (unsigned i = 0; i < invocation->operand_count && !error; i++)
+		error = client_check_source(invocation->operands[i], failure);
+	return error;
+}
+
+/* With its colon. */
+static size_t host_length(const char *source)
+{
+	return strcspn(source, "/");
+}
+
+const char *source_path(const char *source)
+{
+	return source + host_length(source);
+}
+
+bool source_same_host(const char *one, const char *other)
+{
+	return host_length(one) == host_length(other) && !memcmp(one, other, host_length(one));
+}
+
+int source_connect(const char *source, const struct options *options, struct penstock **server)
+{
+	char *root = strndup(source, host_length(source));
+	int error = root ? library_connect(root, options, server)
+			 : library_fail(-ENOMEM, "out of memory");
+
+	free(root);
+	return error;
+}
+
+int source_status(int error, struct failure *failure)
+{
+	log_release(!error);
+	return error ? fail(failure, EXIT_FAILURE, "%s", penstock_error()) : EXIT_SUCCESS;
+}
