@@ -127,15 +127,6 @@ static void finish(struct disk *disk, struct disk_read *read)
 	read->done(read);
 }
 
-static void submit(struct task *task)
-{
-	struct disk *disk = container_of(task, struct disk, submission.task);
-
-	io_uring_submit(&disk->ring);
-	if (io_uring_sq_ready(&disk->ring))
-		loop_set_timer(disk->loop, &disk->submission, disk->loop->now + MILLISECOND);
-}
-
 static void queue_piece(struct disk *disk, struct disk_read *read, uint32_t start, uint32_t length)
 {
 	union piece piece = { .slot = read->slot, .start = start, .length = length };
@@ -192,6 +183,18 @@ static void reap(struct watch *watch, uint32_t events)
 		io_uring_cqe_seen(&disk->ring, cqe);
 		complete_piece(disk, piece, result);
 	}
+}
+
+static void submit(struct task *task)
+{
+	struct disk *disk = container_of(task, struct disk, submission.task);
+
+	io_uring_submit(&disk->ring);
+	if (io_uring_sq_ready(&disk->ring))
+		loop_set_timer(disk->loop, &disk->submission, disk->loop->now + MILLISECOND);
+	/* Linux 6.1 does not wake epoll for what completes during the submission, such as a hole.
+	 */
+	reap(&disk->watch, EPOLLIN);
 }
 
 static void read_inline(struct disk *disk, struct disk_read *read)
