@@ -24,8 +24,9 @@ def mount(module_rig, drives):
     images = [write_pattern(folder / f"size-{size}", size) for size in SMALL_SIZES]
     huge = write_pattern(sparse_file(folder / "huge", 5 * GIB + 1), 2 * MIB, 4 * GIB - MIB)
     image = write_pattern(folder / "image", IMAGE_SIZE)
-    return module_rig.share(*(drive.path for drive in drives), *images, huge, image,
-                            f"other name={image}")
+    server = module_rig.serve(*(drive.path for drive in drives), *images, huge, image,
+                              f"other name={image}", memory=None)
+    return module_rig.mount(server, memory=None)
 
 
 @pytest.fixture(scope="module")

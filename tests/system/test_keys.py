@@ -25,7 +25,7 @@ def server(module_rig, image):
 
 
 def assert_is_key(path):
-    assert re.fullmatch(r"[0-9a-f]{64}\n?", path.read_text())
+    assert re.fullmatch(r"[0-9a-fA-F]{64}\n?", path.read_text())
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
@@ -106,5 +106,5 @@ def test_an_alias_is_accepted_and_the_key_never_travels(rig, image):
     rig.serve(image, behind=proxy)
     assert_serves(rig.mount(proxy))
     digits = rig.key.read_text().strip()
-    assert digits.encode() not in b"".join(traffic)
+    assert digits.encode() not in b"".join(traffic).lower()
     assert bytes.fromhex(digits) not in b"".join(traffic)

@@ -29,13 +29,7 @@ def exports(module_rig):
 
 @pytest.fixture(scope="module")
 def server(module_rig, exports):
-    return module_rig.serve(*exports)
-
-
-@pytest.fixture(scope="module")
-def plain(module_rig, server):
-    """A mount with default options."""
-    return module_rig.mount(server)
+    return module_rig.serve(*exports, memory=None)
 
 
 def read_image(mount):
@@ -83,7 +77,8 @@ def test_readahead_bounds_how_far_a_stream_runs_ahead(rig, server, option, least
     assert (stats["counters"]["read_ahead_bytes"] > 0) == (most > 0)
 
 
-def test_memory_sizes_the_buffers(rig, server, plain):
+def test_memory_sizes_the_buffers(rig, server):
+    plain = rig.mount(server, memory=None)
     assert plain.stats()["memory"] == 128 * MIB
     assert rig.mount(server, depth=5).stats()["memory"] == 10 * MIB
     small = rig.mount(server, memory="8M")
@@ -111,8 +106,7 @@ def test_the_servers_workers_cpus_and_memory(rig, exports):
     server = rig.serve(*exports, "--workers", 3, "--cpus", CPUS[0], "--memory", "24M")
     assert [os.sched_getaffinity(worker) for worker in server.threads("worker-")] == [{CPUS[0]}] * 3
     read_image(rig.mount(server))
-    # io_uring and the NIC each count the pages that they pin.
-    assert 12 * MIB <= server.memory("VmPin") / (2 if TRANSPORT == "rdma" else 1) <= 28 * MIB
+    assert sum(size for _, size in server.ring_buffers()) == 24 * MIB
 
 
 def test_poll_sets_how_long_workers_spin(rig, server):

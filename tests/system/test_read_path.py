@@ -47,10 +47,13 @@ def test_the_server_reads_past_its_page_cache(mount, image):
 
 
 def test_buffers_are_pinned_once_and_in_huge_pages(mount):
-    pinned = [end.memory("VmPin") for end in (mount.server, mount)]
-    assert pinned[0] >= 2 * MIB
+    def pinned():
+        return mount.server.ring_buffers(), mount.server.memory("VmPin"), mount.memory("VmPin")
+
+    before = pinned()
+    assert {(address % (2 * MIB), size) for address, size in before[0]} == {(0, 2 * MIB)}
     stream(mount / "image", "image", SIZE)
-    assert [end.memory("VmPin") for end in (mount.server, mount)] == pinned
+    assert pinned() == before
     if "[never]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
         for end in mount.server, mount:
             assert end.memory("AnonHugePages", "smaps_rollup") + end.memory("HugetlbPages") > 0

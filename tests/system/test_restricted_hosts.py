@@ -25,6 +25,10 @@ def memlock(size):
     return {"user": next(unused_users), "limits": {resource.RLIMIT_MEMLOCK: size}}
 
 
+def least_limit_named(result):
+    return int(re.search(r"(\d+) KiB at the least", result.stderr)[1]) * KIB
+
+
 @pytest.fixture(scope="module")
 def image(module_rig):
     return write_pattern(module_rig.path / "image", SIZE)
@@ -54,7 +58,7 @@ def test_the_client_needs_no_io_uring(rig, server):
 
 
 def test_the_server_shrinks_to_debians_memlock_limit(rig, image):
-    server = rig.serve(image, **memlock(8 * MIB))
+    server = rig.serve(image, memory=None, **memlock(8 * MIB))
     assert re.search("memlock|ulimit -l", server.log(), re.I)
     key = rig.new_key(like=server.key)
     assert_pattern((rig.mount(server, key=key) / "image").read_bytes(), "image", SIZE)
@@ -63,14 +67,15 @@ def test_the_server_shrinks_to_debians_memlock_limit(rig, image):
 def test_the_server_names_a_memlock_limit_that_is_enough(rig, image):
     result = rig.try_serve(image, **memlock(64 * KIB))
     assert_refused(result, 1, "memlock|ulimit -l")
-    needed = max(int(figure) for figure in re.findall(r"(\d+) MiB", result.stderr)) * MIB
-    server = rig.serve(image, **memlock(needed))
+    needed = least_limit_named(result)
+    server = rig.serve(image, memory=None, **memlock(needed))
     key = rig.new_key(like=server.key)
     assert_pattern((rig.mount(server, key=key) / "image").read_bytes(), "image", SIZE)
 
 
 def mount_as_user(rig, server, how, **options):
-    return rig.mount(server, how=how, key=rig.new_key(how["user"], server.key), **options)
+    return rig.mount(server, how=how, key=rig.new_key(how["user"], server.key), memory=None,
+                     **options)
 
 
 def cat_as(user, path):
@@ -84,7 +89,8 @@ def test_a_users_mount_fits_debians_memlock_limit_and_is_for_that_user_alone(rig
     config = rig.directory("config", owner)
     (config / "penstock").mkdir()
     rig.new_key(owner, server.key).rename(config / "penstock/key")
-    mount = rig.mount(server, key=None, how={**how, "env": {"XDG_CONFIG_HOME": str(config)}})
+    how["env"] = {"XDG_CONFIG_HOME": str(config)}
+    mount = rig.mount(server, key=None, memory=None, how=how)
 
     assert mount.stats()["memory"] <= 8 * MIB
     assert_same(cat_as(owner, mount / "image"), pattern("image", SIZE))
@@ -103,7 +109,10 @@ def test_a_users_mount_fits_debians_memlock_limit_and_is_for_that_user_alone(rig
 def test_a_memlock_limit_too_low_for_rdma(rig, server):
     how = {**memlock(64 * KIB), "user": 65534}
     arguments = rig.client_arguments(server, transport="rdma", key=rig.new_key(65534, server.key))
-    assert_refused(rig.try_mount(*arguments, **how), 1, "memlock|ulimit -l", r"\d+ MiB")
+    result = rig.try_mount(*arguments, **how)
+    assert_refused(result, 1, "memlock|ulimit -l")
+    enough = mount_as_user(rig, server, {**memlock(least_limit_named(result)), "user": 65534})
+    assert_same(cat_as(65534, enough / "image"), pattern("image", SIZE))
 
     mount = mount_as_user(rig, server, how, expect="tcp")
     assert re.search("memlock|ulimit -l", mount.log(), re.I)

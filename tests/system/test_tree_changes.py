@@ -151,6 +151,15 @@ def test_a_new_file_opens_at_once_and_is_listed_within_attr_timeout(tree, remote
              "the new listing", timeout=1.05)
 
 
+def test_a_directory_opened_long_ago_lists_the_present(tree, remote, rig):
+    write_pattern(tree / "held/first", 100)
+    folder = os.open(remote / "held", os.O_RDONLY)
+    rig.defer(os.close, folder)
+    write_pattern(tree / "held/second", 100)
+    time.sleep(1.1)
+    assert sorted(os.listdir(folder)) == ["first", "second"]
+
+
 def point(link, target):
     link.with_name("next").symlink_to(target)
     link.with_name("next").rename(link)
@@ -207,6 +216,22 @@ def test_an_open_file_outlives_its_name(tree, remote):
     with open_raw(remote / "moving") as file:
         path.rename(tree / "moved")
         assert_pattern(read_at(file, size), "moving", size)
+
+
+def test_an_open_file_that_is_cut_ends_early_and_yields_no_zeros(tree, remote):
+    path = write_pattern(tree / "shrinking", 3 * MIB)
+    with open_raw(remote / "shrinking") as plain, open_raw(remote / "shrinking", True) as direct:
+        os.truncate(path, MIB + 77)
+        for file in direct, plain:
+            assert_pattern(read_at(file, 3 * MIB), "shrinking", MIB + 77)
+
+
+def test_an_open_file_that_grows_can_be_followed(tree, remote):
+    path = write_pattern(tree / "log", 5000)
+    with open_raw(remote / "log") as file:
+        assert_pattern(file.readall(), "log", 5000)
+        write_pattern(path, 7000, 5000)
+        assert_pattern(wait_for(file.readall, "the new bytes"), "log", 7000, 5000)
 
 
 def test_attr_timeout_sets_how_long_attributes_are_trusted(tree, mount, rig):

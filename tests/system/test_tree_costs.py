@@ -72,9 +72,11 @@ def test_listings_bring_attributes_in_bulk(rig, server):
 def test_lookups_in_one_directory_run_in_parallel(rig, server, tree):
     mount = rig.mount(server, "/tree/listed", attr_timeout=600)
     mount.path.stat()
+    before = mount.counter("requests")
     with server.frozen():
         askers = [rig.fork(os.stat, mount / name) for name in os.listdir(tree / "listed")[:6]]
-        wait_for(lambda: mount.stats()["in_flight"] >= 6, "six lookups in flight")
+        wait_for(lambda: mount.counter("requests") >= before + 6, "six lookups to be sent")
+    assert mount.counter("reconnects") == 0
     assert [asker.result().st_size for asker in askers] == [0] * 6
 
 
@@ -83,10 +85,11 @@ def test_a_stuck_directory_delays_no_stream(rig, server, tree):
     slow = rig.mount(server, "/tree", attr_timeout=0)
     mount = rig.share(f"slow={slow.path}", f"tree={tree}", f"drive={tree / 'large'}")
     with open_raw(mount / "tree/large") as file:
+        before = slow.counter("requests")
         with server.frozen():
             askers = [rig.fork(os.listdir, mount / "slow/listed")]
             askers += [rig.fork(os.stat, mount / "slow/large") for _ in range(3)]
-            wait_for(lambda: slow.stats()["in_flight"], "the server to be stuck")
+            wait_for(lambda: slow.counter("requests") > before, "the server to be stuck")
             assert_pattern(rig.fork(file.readall).result(), "large", LARGE)
             assert_pattern(rig.fork(read_range, mount / "drive", LARGE).result(), "large", LARGE)
             assert [asker.wait(0) for asker in askers] == [None] * 4

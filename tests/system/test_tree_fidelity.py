@@ -132,7 +132,7 @@ def test_git_status(other, mount):
         " M changed", " D deleted", "?? untracked"]
 
 
-def test_a_path_longer_than_path_max(other, mount):
+def test_a_path_longer_than_path_max(rig, other, mount):
     def descend(root, create):
         folder = os.open(root, os.O_RDONLY)
         for level in range(40):
@@ -141,16 +141,13 @@ def test_a_path_longer_than_path_max(other, mount):
                 os.mkdir(name, dir_fd=folder)
             parent, folder = folder, os.open(name, os.O_RDONLY, dir_fd=folder)
             os.close(parent)
-        return folder
+        rig.defer(os.close, folder)
+        return Path(f"/proc/self/fd/{folder}")
 
-    here, there = descend(other, True), descend(mount / "other", False)
-    try:
-        write_pattern(f"/proc/self/fd/{here}/leaf", 2 * MIB)
-        assert os.listdir(there) == ["leaf"]
-        assert_pattern(Path(f"/proc/self/fd/{there}/leaf").read_bytes(), "leaf", 2 * MIB)
-    finally:
-        os.close(here)
-        os.close(there)
+    write_pattern(descend(other, True) / "leaf", 2 * MIB)
+    there = descend(mount / "other", False)
+    assert os.listdir(there) == ["leaf"]
+    assert_pattern((there / "leaf").read_bytes(), "leaf", 2 * MIB)
 
 
 def test_inode_numbers_are_unique_and_outlast_a_restart_and_a_remount(rig):

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import random
+import re
 import signal
 import socket
 from pathlib import Path
@@ -134,6 +135,14 @@ class Server(Daemon):
         """Start serving; after stop() or kill(), again on the same port."""
         earlier = len(self.log()) if self.process else 0
         self.launch(lambda: "listening on" in self.log()[earlier:])
+
+    def ring_buffers(self):
+        """The (address, size) of each buffer that is registered with io_uring."""
+        found = []
+        for descriptor in self.proc("fdinfo").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                found += re.findall(r"^ *\d+: (0x\w+)/(\d+)$", descriptor.read_text(), re.M)
+        return sorted((int(address, 16), int(size)) for address, size in found)
 
     @contextlib.contextmanager
     def dead(self):

@@ -23,11 +23,13 @@ from pathlib import Path
 from .daemons import (MNT_DETACH, MNT_FORCE, Mount, Server, free_port, host_name, mount_entry,
                       option_words, unmount)
 from .data import sparse_file
-from .machine import ADDRESS, MIB, PATIENCE, TRANSPORT
+from .machine import ADDRESS, MIB, PATIENCE, TRANSPORT, scaled
 from .processes import Forked, confine, run
 from .proxy import Proxy
 
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
+# Emulation takes most of a second to set up the default buffers. memory=None asks for those.
+BUFFERS = scaled(None, "16M")
 SMALLEST_FILE_SYSTEM = {"ext4": 64 * MIB, "xfs": 300 * MIB, "btrfs": 128 * MIB}
 
 
@@ -157,10 +159,12 @@ class Rig:
         self.defer(proxy.close)
         return proxy
 
-    def serve(self, *arguments, address=ADDRESS, behind=None, **how):
+    def serve(self, *arguments, address=ADDRESS, behind=None, memory=BUFFERS, **how):
         """Start penstockd with exports and flags. port=None or key=None omits that flag."""
         how.setdefault("port", free_port())
         how.setdefault("key", self.new_key(how["user"], self.key) if "user" in how else self.key)
+        if memory and "--memory" not in arguments:
+            arguments += ("--memory", memory)
         if behind:
             arguments += ("--alias", f"{behind.address}:{behind.port}")
         server = Server(self, arguments, address, **how)
@@ -182,6 +186,8 @@ class Rig:
         """Mount with these -o options, and check that the transport is the one to `expect`:
         the machine's, unless an option or a proxy says otherwise."""
         how = how or {}
+        if "depth" not in options:
+            options.setdefault("memory", BUFFERS)
         source, options = self._reach(server, path, options)
         mount = self._start(Mount(self, source, self.mount_point(at, how.get("user", 0)),
                                   options, **how))
