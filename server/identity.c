@@ -104,7 +104,7 @@ static bool add_backing_file(struct evidence *evidence, const char *disk)
 {
 	char path[PATH_MAX];
 	struct statx status;
-	struct volume volume;
+	struct volume volume = {};
 	bool found;
 	int fd;
 

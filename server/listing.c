@@ -38,6 +38,7 @@ void listings_expire(uint64_t before)
 
 	do {
 		pthread_mutex_lock(&lock);
+		/* NOLINTNEXTLINE(*unix.Malloc): a freed cursor has left the list */
 		cursor = list_first(&parked, struct cursor, link);
 		if (cursor && (cursor->parked_at < before || parked_count > parked_limit)) {
 			list_remove(&cursor->link);

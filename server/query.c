@@ -263,7 +263,7 @@ static int run_on_file(struct query *query, int fd, const struct description *de
 static int run(struct query *query, bool quick)
 {
 	const struct wire_request *request = query->request;
-	struct description description;
+	struct description description = {};
 	int fd, error;
 
 	if (!query->export)

@@ -75,6 +75,7 @@ static int parse_flags(const struct command *command, int count, char **argument
 			error = options_parse(&invocation->options, optarg, failure);
 			continue;
 		}
+		/* NOLINTNEXTLINE(*NullDereference): each short flag is in the table */
 		while (flag && found && flag->name[0] != found)
 			flag++;
 		error = setting_parse(flag, invocation->flags, optarg, failure);

@@ -69,6 +69,7 @@ static void grant_open(fuse_req_t request, struct fuse_file_info *info, const st
 	directory->detail = first ? first->variant : DETAIL_ALL;
 	directory->opened_at = first ? first->sent_at : 0;
 	handle_add(mount, &directory->handle);
+	/* NOLINTNEXTLINE(*NullDereference): a call is never NULL when it is answered */
 	info->fh = (uintptr_t)&directory->handle;
 	info->cache_readdir = info->keep_cache = mount->options->immutable;
 	error = first ? listing_absorb(&directory->listing, &first->request, first->sent_at) : 0;

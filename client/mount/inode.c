@@ -137,6 +137,7 @@ void inode_forget(struct inodes *inodes, struct inode *inode, uint64_t lookups)
 		struct inode **table = inode->current ? &inodes->current : &inodes->superseded;
 		struct inode *parent = inode->parent;
 
+		/* NOLINTNEXTLINE(*NullDereference): the table holds this inode */
 		HASH_DEL(*table, inode);
 		free(inode);
 		inodes->count--;

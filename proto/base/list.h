@@ -37,6 +37,7 @@ static inline void list_append(struct list *head, struct list *node)
 
 static inline void list_remove(struct list *node)
 {
+	/* NOLINTNEXTLINE(*NullDereference): the analyzer loses track of who is on a list */
 	node->previous->next = node->next;
 	node->next->previous = node->previous;
 	list_init(node);

@@ -74,7 +74,7 @@ TEST(short_runs_stop_being_read_ahead_until_a_long_one_comes)
 	uint64_t run = 1;
 
 	begin(64 * MIB, true);
-	for (; run < 2 * READAHEAD_STREAMS; run++)
+	for (; run < 2UL * READAHEAD_STREAMS; run++)
 		read_run(run * GIB, 128 * KIB, 4);
 	assert_int_equal(read_run(run++ * GIB, 128 * KIB, 4), 0);
 	assert_int_equal(read_run(run++ * GIB, MIB, 32), 64 * MIB);
