@@ -4,7 +4,7 @@ set -euo pipefail
 
 usage() {
 	cat <<'END'
-usage: tests/run.sh [STAGE]... [-- PYTEST_ARGUMENT...]
+usage: tests/run.sh [--lint] [STAGE]... [-- PYTEST_ARGUMENT...]
 
   unit        the unit tests, plain and under ASan and UBSan
   host        the system suite over TCP
@@ -15,6 +15,7 @@ usage: tests/run.sh [STAGE]... [-- PYTEST_ARGUMENT...]
               or a Python with those libraries in $PENSTOCK_LOADER_PYTHON
 
 All but heavy run by default. The system suite needs root on the host, and uses sudo to get it.
+--lint runs tests/lint.sh first, and counts it as one test.
 END
 }
 
@@ -45,8 +46,9 @@ build_sanitized() {
 unit_tests() {
 	local report=$1/meson-logs/testlog.junit.xml status=0
 	rm -f "$report"
-	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 meson test -C "$1" --print-errorlogs ||
-		status=$?
+	meson configure "$1" -Dtests=enabled || return
+	ASAN_OPTIONS=abort_on_error=1 UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1:print_stacktrace=1 \
+		meson test -C "$1" --print-errorlogs || status=$?
 	cp "$report" "$reports/$1.xml" && return "$status"
 }
 
@@ -97,9 +99,11 @@ END
 }
 
 stages=()
+lint=false
 while (($#)) && [[ $1 != -- ]]; do
 	case $1 in
 	unit | host | sanitized | guest-6.1 | guest-6.12 | heavy) stages+=("$1") ;;
+	--lint) lint=true ;;
 	-h | --help) usage && exit ;;
 	*) echo "tests: no stage '$1': see $0 --help" >&2 && exit 2 ;;
 	esac
@@ -111,6 +115,10 @@ pytest_arguments=("${@:2}")
 tests/packages.sh build test
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+
+if $lint; then
+	if tests/lint.sh; then passed=1; else failed=1 failed_stages+=(lint); fi
+fi
 
 for stage in "${stages[@]}"; do
 	echo "== $stage"
