@@ -267,7 +267,7 @@ static bool path_valid(const char *path, size_t length)
 static bool request_valid(const struct wire_request *request)
 {
 	if (!request->operation || request->operation >= WIRE_OPERATION_END ||
-	    (request->flags & ~WIRE_REQUEST_FLAGS) || request->length > WIRE_BLOCK_SIZE)
+	    request->length > WIRE_BLOCK_SIZE)
 		return false;
 	if (request->operation != WIRE_LIST && request->offset > INT64_MAX)
 		return false;

@@ -46,7 +46,8 @@ enum wire_request_flag {
 	WIRE_HOLE = 1 << 4,    /* SEEK looks for a hole, not for data */
 	WIRE_STREAMS = 1 << 5, /* the sender can read streams, so show them */
 	WIRE_NAMES = 1 << 6,   /* LIST need describe only directories */
-	WIRE_REQUEST_FLAGS = (1 << 7) - 1,
+	WIRE_WHOLE =
+		1 << 7, /* OPEN is content with any type, and brings all of a file or nothing */
 };
 
 enum wire_attribute_flag {

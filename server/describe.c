@@ -17,6 +17,7 @@
 /* Longer than the coarsest clock that a file system stamps its changes with. */
 #define SETTLING_SECONDS 2
 #define SECTOR_SIZE 512
+#define ACL_NAME "system.posix_acl_access"
 
 struct fd_path fd_path(int fd, const char *name)
 {
@@ -32,8 +33,7 @@ uint64_t describe_inode(const struct export *export, const struct volume *volume
 	return inode ^ hash64(volume ? volume->id : 0, export->name, strlen(export->name));
 }
 
-/* Clients check the mode alone, so it must grant nobody more than the ACL does. */
-static uint32_t narrow_to_acl(int directory, const char *name, uint32_t mode)
+static uint32_t narrow_to_acl(int directory, const char *name, int open_fd, uint32_t mode)
 {
 	struct {
 		struct posix_acl_xattr_header header;
@@ -44,8 +44,11 @@ static uint32_t narrow_to_acl(int directory, const char *name, uint32_t mode)
 
 	if (S_ISLNK(mode) || !(group | other))
 		return mode;
-	size = (*name ? lgetxattr : getxattr)(fd_path(directory, name).text,
-					      "system.posix_acl_access", &acl, sizeof(acl));
+	if (open_fd >= 0)
+		size = fgetxattr(open_fd, ACL_NAME, &acl, sizeof(acl));
+	else
+		size = (*name ? lgetxattr : getxattr)(fd_path(directory, name).text, ACL_NAME, &acl,
+						      sizeof(acl));
 	if (size < 0 && (errno == ENODATA || errno == EOPNOTSUPP))
 		return mode;
 	if (size < (ssize_t)sizeof(acl.header))
@@ -61,6 +64,11 @@ static uint32_t narrow_to_acl(int directory, const char *name, uint32_t mode)
 			other &= allowed;
 	}
 	return (mode & ~(S_IRWXG | S_IRWXO)) | group << 3 | other;
+}
+
+void describe_access(struct wire_attributes *attributes, int fd, int open_fd)
+{
+	attributes->mode = narrow_to_acl(fd, "", open_fd, attributes->mode);
 }
 
 static struct wire_time wire_time_of(const struct statx_timestamp *time)
@@ -130,7 +138,7 @@ static int fill_attributes(const struct export *export, int directory, const cha
 			return measure_block_device(directory, attributes);
 		return S_ISREG(status->stx_mode) ? 0 : -EIO;
 	}
-	attributes->mode = narrow_to_acl(directory, name, status->stx_mode);
+	attributes->mode = status->stx_mode;
 	attributes->device_major = status->stx_rdev_major;
 	attributes->device_minor = status->stx_rdev_minor;
 	return 0;
@@ -204,9 +212,11 @@ int describe_entry(const struct export *export, int directory, const struct desc
 		error = describe(export, fd, false, &description);
 		close(fd);
 	}
-	if (!error)
-		*attributes = description.attributes;
-	return error;
+	if (error)
+		return error;
+	*attributes = description.attributes;
+	attributes->mode = narrow_to_acl(directory, name, -1, attributes->mode);
+	return 0;
 }
 
 static void describe_made_up(struct wire_attributes *attributes, uint64_t inode, uint32_t mode)

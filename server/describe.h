@@ -15,6 +15,12 @@ struct description {
 /* Describes what the O_PATH descriptor @fd stands for: the export itself or a part of it. */
 int describe(const struct export *export, int fd, bool quick, struct description *description);
 
+/*
+ * Completes describe(): clients check the mode alone, so it must grant nobody more than the file's
+ * ACL does. That is found sooner through @open_fd, unless it is -1.
+ */
+void describe_access(struct wire_attributes *attributes, int fd, int open_fd);
+
 /* Only as far as the identity. @inside, if given, may spare asking for the volume again. */
 int describe_identity(const struct export *export, int fd, const struct description *inside,
 		      bool quick, struct wire_identity *identity);

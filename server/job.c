@@ -153,6 +153,10 @@ static void query_done(struct job *job)
 	job->state = JOB_RUNNING;
 	if (job->request.operation == WIRE_OPEN && opened &&
 	    job->session->state == SESSION_SERVING) {
+		uint64_t size = job->reply.attributes.size;
+
+		if (job->request.flags & WIRE_WHOLE)
+			job->request.length = size <= job->request.length ? size : 0;
 		job->query.descriptor = NULL;
 		schedule_read(job, opened);
 		return;

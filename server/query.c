@@ -248,6 +248,8 @@ static int run_on_file(struct query *query, int fd, const struct description *de
 	reply->attributes = description->attributes;
 	switch (query->request->operation) {
 	case WIRE_OPEN:
+		if ((query->request->flags & WIRE_WHOLE) && !S_ISREG(description->attributes.mode))
+			return 0;
 		return open_file(query, fd, description, quick);
 	case WIRE_SEEK:
 		return open_file(query, fd, description, quick) ?: seek(query);
@@ -281,6 +283,9 @@ static int run(struct query *query, bool quick)
 	if (fd < 0)
 		return fd;
 	error = run_on_file(query, fd, &description, quick);
+	if (!error && query->reply->body == WIRE_BODY_ATTRIBUTES)
+		describe_access(&query->reply->attributes, fd,
+				query->descriptor ? query->descriptor->fd : -1);
 	close(fd);
 	return error;
 }

@@ -3,15 +3,13 @@
 
 #include <errno.h>
 
-static void done(struct request *request)
+void call_release(struct call *call)
 {
-	struct call *call = container_of(request, struct call, request);
 	struct worker *worker = this_worker;
 	struct slots *slots = &worker->mount->slots;
-	fuse_req_t fuse_request = pending_end(&worker->mount->watchdog, &call->pending);
 
-	if (fuse_request)
-		call->answer(call, fuse_request);
+	if (--call->references)
+		return;
 	if (call->slot) {
 		slots_lock(slots);
 		slot_returned(slots, call->slot, worker->loop.now);
@@ -19,6 +17,16 @@ static void done(struct request *request)
 		slots_unlock_and_grant(slots, worker);
 	}
 	free(call);
+}
+
+static void done(struct request *request)
+{
+	struct call *call = container_of(request, struct call, request);
+	fuse_req_t fuse_request = pending_end(&this_worker->mount->watchdog, &call->pending);
+
+	if (fuse_request)
+		call->answer(call, fuse_request);
+	call_release(call);
 }
 
 static void submit(struct call *call, struct slot *slot, struct worker *worker)
@@ -61,6 +69,7 @@ struct call *call_create(fuse_req_t request, enum wire_operation operation, stru
 	inode_path(inode, name, call->path);
 	call->inode = inode;
 	call->answer = answer;
+	call->references = 1;
 	call->request = (struct request){
 		.operation = operation,
 		.flags = !inode->parent ? 0

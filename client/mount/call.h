@@ -6,8 +6,7 @@
 struct call {
 	struct request request;
 	struct inode *inode;
-	/* Must answer @fuse_request. Not called if the watchdog has. The call is freed on return.
-	 */
+	/* Must answer @fuse_request. Not called if the watchdog has. */
 	void (*answer)(struct call *call, fuse_req_t fuse_request);
 	uint64_t sent_at;
 
@@ -17,6 +16,7 @@ struct call {
 	off_t offset;
 	int variant;
 
+	atomic_uint references; /* answer() may add one, to keep the reply and its data */
 	struct pending pending;
 	struct claim claim;
 	struct slot *slot;
@@ -35,3 +35,5 @@ struct call *call_create(fuse_req_t request, enum wire_operation operation, stru
 void call_start(struct call *call, fuse_req_t request);
 /* Goes without data if no slot is to be had at once. */
 void call_start_now(struct call *call, fuse_req_t request);
+/* On any worker. */
+void call_release(struct call *call);

@@ -27,6 +27,9 @@ struct open_file {
 struct file *file_hold(struct file *file);
 void file_release(struct file *file);
 
+/* The largest file that comes whole with its open. */
+size_t file_first_data_limit(const struct mount *mount);
+
 /* Keep and recall the attributes of an inode that is open, for when its name has gone. */
 void file_note_attributes(struct mount *mount, struct inode *inode,
 			  const struct wire_attributes *attributes);

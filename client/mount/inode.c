@@ -92,27 +92,46 @@ static void supersede(struct inodes *inodes, struct inode *inode)
 				    (uintptr_t)inode / sizeof(*inode), inode);
 }
 
-struct inode *inode_link(struct inodes *inodes, struct inode *parent, const char *name,
-			 size_t length, const struct wire_attributes *attributes)
+/* Needs the lock. */
+static struct inode *find(struct inodes *inodes, struct inode *parent, const char *name,
+			  size_t length)
 {
 	size_t key_length = sizeof(struct inode *) + length;
 	char key[sizeof(struct inode *) + WIRE_NAME_MAX];
 	struct inode *inode;
-	unsigned hash;
 
 	memcpy(key, &parent, sizeof(struct inode *));
 	memcpy(key + sizeof(struct inode *), name, length);
-	hash = crc32c(key, key_length);
+	HASH_FIND(hh, inodes->current, key, key_length, inode);
+	return inode;
+}
+
+bool inode_lacks_data(struct inodes *inodes, struct inode *parent, const char *name)
+{
+	const struct inode *inode;
+	bool lacks;
 
 	pthread_mutex_lock(&inodes->lock);
-	HASH_FIND_BYHASHVALUE(hh, inodes->current, key, key_length, hash, inode);
+	inode = find(inodes, parent, name, strlen(name));
+	lacks = !inode || (S_ISREG(inode->type) && !inode->proven && !inode->unreadable);
+	pthread_mutex_unlock(&inodes->lock);
+	return lacks;
+}
+
+struct inode *inode_link(struct inodes *inodes, struct inode *parent, const char *name,
+			 size_t length, const struct wire_attributes *attributes)
+{
+	struct inode *inode;
+
+	pthread_mutex_lock(&inodes->lock);
+	inode = find(inodes, parent, name, length);
 	if (inode && !inode_has_version(inode, attributes)) {
 		supersede(inodes, inode);
 		inode = NULL;
 	}
 	if (!inode && (inode = create(parent, name, length, attributes))) {
-		HASH_ADD_KEYPTR_BYHASHVALUE(hh, inodes->current, &inode->parent, key_length, hash,
-					    inode);
+		HASH_ADD_KEYPTR(hh, inodes->current, &inode->parent,
+				sizeof(struct inode *) + length, inode);
 		inode->current = true;
 		parent->references++;
 		inodes->count++;

@@ -19,6 +19,7 @@ struct inode {
 	uint16_t type;
 	bool drive;
 	atomic_bool proven;          /* its page cache is known to hold this version */
+	atomic_bool outdated;        /* the server has shown another version */
 	atomic_bool unreadable;      /* in part, so it no longer comes whole with its open */
 	_Atomic pid_t withheld_from; /* a directory: who last got names in it without attributes */
 	struct file *file;           /* while it is open; see open.c */
@@ -52,6 +53,9 @@ struct inode *inode_link(struct inodes *inodes, struct inode *parent, const char
 /* Keeps it as one more lookup would. */
 void inode_hold(struct inodes *inodes, struct inode *inode);
 void inode_forget(struct inodes *inodes, struct inode *inode, uint64_t lookups);
+
+/* False if @name is known as something other than a file whose pages we could use. */
+bool inode_lacks_data(struct inodes *inodes, struct inode *parent, const char *name);
 
 bool inode_has_version(const struct inode *inode, const struct wire_attributes *attributes);
 

@@ -110,8 +110,8 @@ static void tick(struct task *task)
 	slots_lock(&mount->slots);
 	starved = !list_empty(&mount->slots.claims);
 	slots_unlock(&mount->slots);
-	if (starved)
-		loop_post(&mount->workers[0].loop, &mount->workers[0].grant);
+	if (starved || intents_overdue(&mount->intents, mount->loop.now))
+		loop_post(&mount->workers[0].loop, &mount->workers[0].tidy);
 	inodes_trim(&mount->inodes);
 	loop_set_timer(&mount->loop, &mount->tick, mount->loop.now + TICK_PERIOD);
 }
@@ -186,6 +186,9 @@ int mount_run(struct client *client, const char *directory, void (*ready)(void),
 	mount->options = &client->options;
 	mount->owner = getuid();
 	mount->group = getgid();
+	/* Looking at another process takes the right to trace it, and a refusal may raise alarms.
+	 */
+	mount->intents.blind_until = geteuid() ? NEVER : 0;
 	pthread_mutex_init(&mount->lock, NULL);
 	for (unsigned i = 0; i < OPEN_LOCKS; i++)
 		pthread_mutex_init(&mount->open_locks[i], NULL);

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "client/mount/inode.h"
+#include "client/mount/intent.h"
 #include "client/mount/pending.h"
 #include "client/mount/prefetch.h"
 #include "client/mount/walkers.h"
 
 #define OPEN_LOCKS 64
-#define RETRIES_MAX 256
 
 #define MOUNT_COUNTERS(X)  \
 	X(fuse_requests)   \
@@ -28,17 +28,10 @@ struct worker {
 	struct queue *queue;
 	struct watch requests;
 	struct fuse_buf buffer;
-	struct task grant;
+	struct task tidy;
 	struct mount_counters counters;
 	pthread_t thread;
 	bool started;
-};
-
-/* An open that we refused with ESTALE, which the kernel is now trying once more. See open.c. */
-struct retry {
-	pid_t caller;
-	uint64_t expires_at;
-	const struct inode *refused, *found;
 };
 
 struct mount {
@@ -54,6 +47,7 @@ struct mount {
 	struct prefetch prefetch;
 	struct watchdog watchdog;
 	struct walkers walkers;
+	struct intents intents;
 	struct worker *workers;
 	unsigned worker_count;
 
@@ -62,7 +56,6 @@ struct mount {
 
 	pthread_mutex_t lock; /* for the rest of this group */
 	struct list handles;
-	struct retry retries[RETRIES_MAX];
 	struct wire_attributes root_attributes;
 	struct wire_space root_space;
 

@@ -6,17 +6,11 @@
 #include "client/mount/call.h"
 #include "client/mount/file.h"
 #include "client/mount/operations.h"
-#include "client/mount/retry.h"
 
 #define FOR_EVER_IN_SECONDS 1e9
 /* cat and Python read in these units. A drive streams; a tree's files go through the page cache. */
 #define DRIVE_IO_SIZE WIRE_BLOCK_SIZE
 #define TREE_IO_SIZE 4096
-
-enum lookup_variant {
-	LOOKUP_PLAIN,
-	LOOKUP_RETRY
-};
 
 static double trust_time(const struct mount *mount, uint64_t age)
 {
@@ -79,27 +73,48 @@ void entry_fill(struct mount *mount, struct fuse_entry_param *entry, struct inod
 static void answer_lookup(struct call *call, fuse_req_t request);
 
 static void start_lookup(fuse_req_t request, struct inode *parent, const char *name,
-			 enum wire_operation operation, enum lookup_variant variant)
+			 enum intent intent)
 {
-	struct call *call = call_create(request, operation, parent, name, answer_lookup);
+	struct mount *mount = this_worker->mount;
+	struct call *call = call_create(request, WIRE_LOOKUP, parent, name, answer_lookup);
 
 	if (!call)
 		return;
-	call->variant = variant;
+	call->variant = intent;
 	call->pending.kernel_retries = true;
-	call_start(call, request);
+	if (intent != INTENT_UNKNOWN) {
+		call->request.operation = WIRE_OPEN;
+		call->request.flags |= WIRE_WHOLE;
+		if (parent->parent || *parent->name) /* not a drive */
+			call->request.length = inode_lacks_data(&mount->inodes, parent, name)
+						       ? file_first_data_limit(mount)
+						       : 0;
+	}
+	call_start_now(call, request);
+}
+
+static void note_lookup(struct mount *mount, struct call *call, pid_t thread,
+			const struct inode *found)
+{
+	bool opened = found && S_ISREG(found->type) && call->variant != INTENT_UNKNOWN &&
+		      (call->variant == INTENT_RETRY || intent_confirm(&mount->intents, thread));
+
+	call->references += opened;
+	intent_looked_up(&mount->intents, thread, found, opened ? call : NULL);
+	if (found && !S_ISDIR(found->type) && call->inode->withheld_from)
+		walkers_missed(&mount->walkers, atomic_exchange(&call->inode->withheld_from, 0));
 }
 
 static void answer_lookup(struct call *call, fuse_req_t request)
 {
 	struct mount *mount = this_worker->mount;
 	const char *slash = strrchr(call->path, '/'), *name = slash ? slash + 1 : call->path;
-	bool opened = call->request.operation == WIRE_OPEN;
 	struct fuse_entry_param entry = {};
 	int error = -call->request.error;
 
-	if (error && opened) { /* it may be a directory on the way */
-		start_lookup(request, call->inode, name, WIRE_LOOKUP, LOOKUP_RETRY);
+	/* A file that cannot be opened or read still has a name. */
+	if (error && error != ENOENT && error != ESTALE && call->variant != INTENT_UNKNOWN) {
+		start_lookup(request, call->inode, name, INTENT_UNKNOWN);
 		return;
 	}
 	if (!error) {
@@ -107,12 +122,7 @@ static void answer_lookup(struct call *call, fuse_req_t request)
 			   &call->request.reply.attributes, 0);
 		error = entry.ino ? 0 : ENOMEM;
 	}
-	if (!error && !S_ISDIR(entry.attr.st_mode) && call->inode->withheld_from)
-		walkers_missed(&mount->walkers, atomic_exchange(&call->inode->withheld_from, 0));
-	if (call->variant == LOOKUP_RETRY && error)
-		retry_cancel(mount, request);
-	else if (call->variant == LOOKUP_RETRY)
-		retry_found(mount, request, opened ? inode_of(mount, entry.ino) : NULL);
+	note_lookup(mount, call, fuse_req_ctx(request)->pid, inode_of(mount, entry.ino));
 
 	if (error == ENOENT && mount->options->immutable)
 		fuse_reply_entry(request, &(struct fuse_entry_param){
@@ -126,10 +136,10 @@ static void answer_lookup(struct call *call, fuse_req_t request)
 void operation_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
 	struct mount *mount = this_worker->mount;
-	bool retry = retry_in_progress(mount, request);
 
-	start_lookup(request, inode_of(mount, parent), name, retry ? WIRE_OPEN : WIRE_LOOKUP,
-		     retry ? LOOKUP_RETRY : LOOKUP_PLAIN);
+	start_lookup(request, inode_of(mount, parent), name,
+		     intent_of_lookup(&mount->intents, fuse_req_ctx(request)->pid,
+				      this_worker->loop.now));
 }
 
 void operation_forget(fuse_req_t request, fuse_ino_t id, uint64_t lookups)
@@ -176,6 +186,10 @@ static void answer_getattr(struct call *call, fuse_req_t request)
 	int error = -call->request.error;
 
 	if (!error) {
+		/* This may be the kernel's second look after it refused an open, which a change can
+		 * cure. */
+		if (!inode_has_version(call->inode, attributes))
+			call->inode->outdated = true;
 		call->inode->size = attributes->size;
 		file_note_attributes(mount, call->inode, attributes);
 	} else if (error == ESTALE && file_last_attributes(mount, call->inode, attributes)) {
@@ -194,7 +208,7 @@ static void start_with_fallback(struct call *call, fuse_req_t request,
 		return;
 	if (!call->inode->parent && client_state(this_worker->mount->client) == ROUTE_DOWN) {
 		fall_back(request);
-		free(call);
+		call_release(call);
 		return;
 	}
 	call->pending.fall_back = call->inode->parent ? NULL : fall_back;

@@ -6,7 +6,6 @@
 #include "client/mount/call.h"
 #include "client/mount/file.h"
 #include "client/mount/operations.h"
-#include "client/mount/retry.h"
 
 /* A file up to this size is nearly always read whole. */
 #define SMALL_FILE WIRE_BLOCK_SIZE
@@ -176,27 +175,36 @@ static void answer_open(struct call *call, fuse_req_t request)
 		fuse_lowlevel_notify_inval_inode(mount->session, (uintptr_t)inode, -1, 0);
 		grant_open(mount, request, inode, &call->info, NULL);
 	} else {
-		retry_refuse(mount, request, inode);
+		intent_refused(&mount->intents, fuse_req_ctx(request)->pid, inode);
+		fuse_reply_err(request, ESTALE);
 	}
+}
+
+size_t file_first_data_limit(const struct mount *mount)
+{
+	return mount->options->cache == CACHE_NONE || !mount->prefetch.window_limit ? 0
+										    : SMALL_FILE;
 }
 
 static bool wants_first_data(const struct mount *mount, const struct inode *inode, int flags)
 {
-	return inode->size <= SMALL_FILE && !inode->proven && !inode->unreadable &&
-	       !(flags & O_DIRECT) && !bypasses_page_cache(mount, inode) &&
-	       mount->prefetch.window_limit;
+	return inode->size <= file_first_data_limit(mount) && !inode->proven &&
+	       !inode->unreadable && !(flags & O_DIRECT) && !bypasses_page_cache(mount, inode);
 }
 
 void operation_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct mount *mount = this_worker->mount;
 	struct inode *inode = inode_of(mount, id);
-	enum attempt attempt = retry_take(mount, request, inode);
-	struct call *call;
+	struct call *call, *lookup;
+	enum attempt attempt = intent_take(&mount->intents, fuse_req_ctx(request)->pid, inode,
+					   &lookup, this_worker->loop.now);
 
 	if ((info->flags & O_ACCMODE) != O_RDONLY) {
 		fuse_reply_err(request, EROFS);
-	} else if (attempt == ATTEMPT_LOOKED_UP || (mount->options->immutable && inode->proven)) {
+	} else if (lookup && (lookup->variant == INTENT_RETRY || !inode->outdated)) {
+		grant_open(mount, request, inode, info, &lookup->request);
+	} else if (mount->options->immutable && inode->proven) {
 		grant_open(mount, request, inode, info, NULL);
 	} else if ((call = call_create(request, WIRE_OPEN, inode, NULL, answer_open))) {
 		call->info = *info;
@@ -205,6 +213,8 @@ void operation_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 			wants_first_data(mount, inode, info->flags) ? inode->size : 0;
 		call_start_now(call, request);
 	}
+	if (lookup)
+		call_release(lookup);
 }
 
 static void answer_lseek(struct call *call, fuse_req_t request)

@@ -35,9 +35,12 @@ static void take_requests(struct watch *watch, uint32_t events)
 	}
 }
 
-static void grant(struct task *task)
+/* What the main thread has found to do, but only a worker can. */
+static void tidy(struct task *task)
 {
-	struct worker *worker = container_of(task, struct worker, grant);
+	struct worker *worker = container_of(task, struct worker, tidy);
+
+	intents_expire(&worker->mount->intents, worker->loop.now);
 
 	slots_lock(&worker->mount->slots);
 	slots_unlock_and_grant(&worker->mount->slots, worker);
@@ -65,7 +68,7 @@ int workers_create(struct mount *mount, unsigned count, struct failure *failure)
 			return fail(failure, error, "cannot make a worker: %s", strerror(-error));
 		mount->worker_count++;
 		worker->mount = mount;
-		task_init(&worker->grant, grant);
+		task_init(&worker->tidy, tidy);
 		/* The slots keep the depth, across all workers. */
 		error = queue_create(&worker->queue, mount->client, &worker->loop,
 				     mount->slots.count, failure);
@@ -116,7 +119,8 @@ void workers_destroy(struct mount *mount)
 		struct worker *worker = &mount->workers[i];
 
 		this_worker = worker;
-		grant(&worker->grant); /* ends the claims, which are all abandoned by now */
+		intents_expire(&mount->intents, NEVER);
+		tidy(&worker->tidy); /* ends the claims, which are all abandoned by now */
 		queue_destroy(worker->queue);
 		loop_destroy(&worker->loop);
 		free(worker->buffer.mem);

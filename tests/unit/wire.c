@@ -275,7 +275,6 @@ TEST(requests_out_of_bounds_are_refused)
 	}, bad[] = {
 		{ 0 },
 		{ WIRE_OPERATION_END },
-		{ WIRE_PING, .flags = WIRE_REQUEST_FLAGS + 1 },
 		{ WIRE_LIST, .length = MIB + 1 },
 		{ WIRE_READ, .offset = MIB - 1, .length = 2 },
 		{ WIRE_OPEN, .offset = 1, .length = MIB },

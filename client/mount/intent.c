@@ -1,0 +1,165 @@
+/* A small table of what each thread did last. */
+#include "client/mount/intent.h"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+
+#include "client/mount/call.h"
+#include "proto/base/sysfs.h"
+
+/* From one of our replies to the kernel's next request; the server's time is no part of these. */
+#define RETRY_LIFE SECOND
+#define LOOKUP_LIFE (5 * MILLISECOND)
+
+/* A wrong guess fetches a file for nothing, as it would each time for a program that stats first.
+ */
+#define DISTRUST 256
+
+/* Some kernels wait a tick before they show a thread that has only just gone to sleep. */
+#define SLOW_LOOK (2 * MILLISECOND)
+#define BLIND_TIME (100 * SLOW_LOOK)
+
+/* Returns with the lock held. */
+static struct opener *lock_opener(struct intents *intents, pid_t thread)
+{
+	struct opener *opener = &intents->openers[thread % ARRAY_SIZE(intents->openers)];
+
+	pthread_mutex_lock(&intents->lock);
+	if (opener->thread != thread)
+		*opener = (struct opener){ .thread = thread, .opened = opener->opened };
+	return opener;
+}
+
+/* Puts @opened in the place of the lookup that was kept. */
+static void unlock_opener(struct intents *intents, struct opener *opener, struct call *opened)
+{
+	struct call *dropped = opener->opened;
+
+	opener->opened = opened;
+	pthread_mutex_unlock(&intents->lock);
+	if (dropped)
+		call_release(dropped);
+}
+
+enum intent intent_of_lookup(struct intents *intents, pid_t thread, uint64_t now)
+{
+	struct opener *opener = lock_opener(intents, thread);
+	enum intent intent = INTENT_UNKNOWN;
+
+	opener->retrying &= now < opener->expires_at;
+	opener->refused = NULL;
+	if (opener->retrying)
+		intent = INTENT_RETRY;
+	else if (opener->distrust)
+		opener->distrust--;
+	else if (opener->opens_its_lookups && thread && now >= intents->blind_until)
+		intent = INTENT_LIKELY;
+	unlock_opener(intents, opener, NULL);
+	return intent;
+}
+
+bool syscall_opens_to_read(const char *text)
+{
+	const unsigned long unusual =
+		O_ACCMODE | O_CREAT | O_TRUNC | O_PATH | O_DIRECTORY | O_DIRECT | O_NOATIME;
+	unsigned long words[4]; /* the call's number, and its first arguments */
+	char *end;
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++, text = end) {
+		words[i] = strtoul(text, &end, 0);
+		if (end == text)
+			return false;
+	}
+	return words[0] == SYS_openat && !(words[3] & unusual);
+}
+
+bool intent_confirm(struct intents *intents, pid_t thread)
+{
+	uint64_t start = clock_now();
+	struct opener *opener;
+	char text[256];
+	bool seen = sysfs_text(text, sizeof(text), "/proc/%d/syscall", thread);
+
+	if (clock_now() > start + SLOW_LOOK)
+		intents->blind_until = start + BLIND_TIME;
+	if (seen && syscall_opens_to_read(text))
+		return true;
+	/* It may just not have had the processor to go to sleep with. */
+	if (seen && !strcmp(text, "running"))
+		return false;
+	opener = lock_opener(intents, thread);
+	opener->distrust = DISTRUST;
+	unlock_opener(intents, opener, NULL);
+	return false;
+}
+
+void intent_looked_up(struct intents *intents, pid_t thread, const struct inode *inode,
+		      struct call *opened)
+{
+	struct opener *opener = lock_opener(intents, thread);
+
+	opener->retrying &= inode != NULL;
+	opener->looked_up = inode;
+	opener->expires_at = clock_now() + (opener->retrying ? RETRY_LIFE : LOOKUP_LIFE);
+	unlock_opener(intents, opener, opened);
+}
+
+enum attempt intent_take(struct intents *intents, pid_t thread, const struct inode *inode,
+			 struct call **opened, uint64_t now)
+{
+	struct opener *opener = lock_opener(intents, thread);
+	enum attempt attempt = ATTEMPT_FIRST;
+
+	*opened = NULL;
+	if (now < opener->expires_at && opener->looked_up == inode && opener->opened) {
+		attempt = ATTEMPT_LOOKED_UP;
+		*opened = opener->opened;
+		opener->opened = NULL;
+	} else if (now < opener->expires_at && opener->refused == inode) {
+		attempt = ATTEMPT_SAME_INODE;
+	}
+	opener->opens_its_lookups |= opener->looked_up == inode && !opener->retrying;
+	opener->retrying = false;
+	opener->refused = opener->looked_up = NULL;
+	unlock_opener(intents, opener, NULL);
+	return attempt;
+}
+
+void intent_refused(struct intents *intents, pid_t thread, const struct inode *inode)
+{
+	struct opener *opener = lock_opener(intents, thread);
+
+	opener->retrying = true;
+	opener->refused = inode;
+	opener->expires_at = clock_now() + RETRY_LIFE;
+	unlock_opener(intents, opener, NULL);
+}
+
+/* Returns with the lock held if it finds one. */
+static struct opener *lock_overdue(struct intents *intents, uint64_t now)
+{
+	pthread_mutex_lock(&intents->lock);
+	for (size_t i = 0; i < ARRAY_SIZE(intents->openers); i++) {
+		if (intents->openers[i].opened && intents->openers[i].expires_at <= now)
+			return &intents->openers[i];
+	}
+	pthread_mutex_unlock(&intents->lock);
+	return NULL;
+}
+
+bool intents_overdue(struct intents *intents, uint64_t now)
+{
+	bool found = lock_overdue(intents, now);
+
+	if (found)
+		pthread_mutex_unlock(&intents->lock);
+	return found;
+}
+
+void intents_expire(struct intents *intents, uint64_t now)
+{
+	struct opener *opener;
+
+	while ((opener = lock_overdue(intents, now)))
+		unlock_opener(intents, opener, NULL);
+}
