@@ -6,6 +6,7 @@ import pytest
 
 from support.data import assert_pattern, let_age, open_raw, read_range, write_pattern
 from support.machine import KIB, MIB, scaled
+from support.processes import run
 from support.trees import fill_folder, walk
 from support.waiting import wait_for
 
@@ -43,6 +44,56 @@ def test_a_small_file_costs_one_round_trip_once_its_name_is_known(rig, server):
         read_samples(mount, names)
     assert growth["requests"] == FILES
     assert growth["read_bytes"] == FILES * FILE_SIZE
+
+
+def test_a_loader_pays_one_round_trip_for_a_name_that_is_not_known(rig, server, tree):
+    mount = rig.mount(server, "/tree/samples", attr_timeout=600)
+    with mount.counting() as growth:
+        for name in os.listdir(tree / "samples"):
+            assert_pattern((mount / name).read_bytes(), name, FILE_SIZE)
+    # Two for the first file, and for any whose reader was kept from running.
+    assert FILES < growth["requests"] < 2 * FILES
+
+
+def test_a_stat_never_stands_in_for_the_check_of_an_open(rig):
+    source = rig.directory()
+    mount = rig.mount(rig.serve(f"tree={source}"), "/tree", attr_timeout=600)
+    for number in range(5):
+        (source / f"habit{number}").write_text("read without a stat")
+        (source / f"changed{number}").write_text("old")
+
+    def reader(number):
+        (mount / f"habit{number}").read_text()
+        (mount / f"changed{number}").stat()
+        (source / f"changed{number}").write_text("new, and longer")
+        return (mount / f"changed{number}").read_text()
+
+    assert {rig.fork(reader, number).result() for number in range(5)} == {"new, and longer"}
+
+
+def test_a_reader_that_stats_first_fetches_little_twice(rig, server, tree):
+    mount = rig.mount(server, "/tree/samples", attr_timeout=600)
+    with mount.counting() as growth:
+        for name in os.listdir(tree / "samples"):
+            (mount / name).stat()
+            (mount / name).read_bytes()
+    assert growth["read_bytes"] <= (FILES + 1) * FILE_SIZE
+
+
+def test_only_walkers_that_stat_get_attributes(rig):
+    source, folders, files = rig.directory(), 12, scaled(50, 20)
+    for number in range(folders):
+        fill_folder(source / str(number), files)
+    server = rig.serve(f"tree={source}")
+
+    names = rig.mount(server, "/tree", attr_timeout=600)
+    assert len(run("find", names.path, "-type", "f").split()) == folders * files
+    assert names.stats()["inodes"] < folders * files / 2
+
+    sizes = rig.mount(server, "/tree", attr_timeout=600)
+    with sizes.counting() as growth:
+        assert len(run("find", sizes.path, "-type", "f", "-size", "0").split()) == folders * files
+    assert growth["requests"] <= 2 * folders
 
 
 def test_a_second_epoch_moves_no_file_data(rig, server, tree):
