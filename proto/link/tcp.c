@@ -20,6 +20,13 @@
 #define SMALL_PAYLOAD (16 * KIB)
 #define SHORT_LOOK 256
 
+/* We are woken for this much of a payload, not for each segment; a trickle is fetched by a timer.
+ */
+#define LOW_WATER_MAX (256 * KIB)
+#define TRICKLE_PERIOD (50 * MILLISECOND)
+
+#define SHORT_PATH_MICROSECONDS 1000
+
 struct tcp_link {
 	struct link link;
 	struct watch watch;
@@ -30,6 +37,8 @@ struct tcp_link {
 	uint8_t *payload_at;
 	size_t payload_left;
 	bool expect_large;
+	int low_water;
+	struct timer trickle;
 	size_t staged;
 	uint8_t staging[STAGING_SIZE];
 };
@@ -202,6 +211,32 @@ static bool receive_some(struct tcp_link *tcp)
 	return !awaited && tcp->payload_left && !link->broken;
 }
 
+static void receive(struct tcp_link *tcp)
+{
+	struct loop *loop = tcp->link.owner.loop;
+	int low_water;
+
+	if (receive_some(tcp))
+		receive_some(tcp);
+	if (tcp->link.broken)
+		return;
+	low_water =
+		tcp->payload_left > SMALL_PAYLOAD ? (int)MIN(tcp->payload_left, LOW_WATER_MAX) : 1;
+	if (low_water != tcp->low_water)
+		set_option(tcp->watch.fd, SOL_SOCKET, SO_RCVLOWAT, low_water);
+	tcp->low_water = low_water;
+	if (low_water > 1 && !list_linked(&tcp->trickle.task.link))
+		loop_set_timer(loop, &tcp->trickle, loop->now + TRICKLE_PERIOD);
+}
+
+static void fetch_trickle(struct task *task)
+{
+	struct tcp_link *tcp = container_of(task, struct tcp_link, trickle.task);
+
+	if (!tcp->link.broken)
+		receive(tcp);
+}
+
 static void finish_connecting(struct tcp_link *tcp)
 {
 	struct link *link = &tcp->link;
@@ -231,8 +266,8 @@ static void socket_ready(struct watch *watch, uint32_t events)
 		finish_connecting(tcp);
 		return;
 	}
-	if ((events & ~EPOLLOUT) && receive_some(tcp))
-		receive_some(tcp);
+	if (events & ~EPOLLOUT)
+		receive(tcp);
 	if ((events & EPOLLOUT) && !tcp->link.broken)
 		send_some(tcp);
 }
@@ -249,6 +284,8 @@ static void take_socket(struct tcp_link *tcp, int fd)
 {
 	tcp->watch = (struct watch){ .fd = fd, .ready = socket_ready };
 	tcp->open = true;
+	tcp->low_water = 1;
+	task_init(&tcp->trickle.task, fetch_trickle);
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
@@ -278,8 +315,22 @@ static int dial(struct link *link, const struct link_target *target, struct fail
 	return 0;
 }
 
+/* Within a data centre, BBR's pacing timers cost more than the data does. Anybody may pick Reno. */
+static void avoid_pacing(int fd)
+{
+	struct tcp_info path = {};
+	char algorithm[16] = "";
+
+	getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, algorithm,
+		   &(socklen_t){ sizeof(algorithm) - 1 });
+	getsockopt(fd, IPPROTO_TCP, TCP_INFO, &path, &(socklen_t){ sizeof(path) });
+	if (!strcmp(algorithm, "bbr") && path.tcpi_rtt < SHORT_PATH_MICROSECONDS)
+		setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+}
+
 static int accept_link(struct link *link, struct failure *failure)
 {
+	avoid_pacing(to_tcp(link)->watch.fd);
 	if (loop_watch(link->owner.loop, &to_tcp(link)->watch, EPOLLIN))
 		return fail(failure, -errno, "%m");
 	return 0;
@@ -290,8 +341,10 @@ static void close_link(struct link *link)
 	struct tcp_link *tcp = to_tcp(link);
 
 	loop_watch(link->owner.loop, &tcp->watch, 0);
-	if (tcp->open)
-		close(tcp->watch.fd);
+	if (!tcp->open)
+		return;
+	task_cancel(&tcp->trickle.task);
+	close(tcp->watch.fd);
 }
 
 static void listener_ready(struct watch *watch, uint32_t events)
