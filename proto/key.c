@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 #define KEY_DIGITS (2UL * KEY_SIZE)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 void key_default_path(char path[PATH_MAX])
 {

@@ -6,6 +6,7 @@
 #include "proto/base/log.h"
 
 #define KEY_SIZE 32
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct key {
 	uint8_t bytes[KEY_SIZE];

@@ -107,6 +107,27 @@ void descriptor_forget(struct descriptor *descriptor)
 		descriptor_release(descriptor);
 }
 
+void descriptors_forget_removed(const struct catalog *catalog)
+{
+	const struct access unlimited = { .everything = true };
+	struct descriptor *removed = NULL, *descriptor, *next;
+
+	pthread_mutex_lock(&lock);
+	for (descriptor = table; descriptor; descriptor = next) {
+		next = descriptor->hh.next;
+		if (!catalog_find_id(catalog, &unlimited, descriptor->export_id)) {
+			unlist(descriptor);
+			descriptor->hh.next = removed;
+			removed = descriptor;
+		}
+	}
+	pthread_mutex_unlock(&lock);
+	for (; removed; removed = next) {
+		next = removed->hh.next;
+		descriptor_release(removed);
+	}
+}
+
 static void enlist(struct descriptor *descriptor)
 {
 	struct descriptor *replaced;

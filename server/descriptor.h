@@ -42,6 +42,8 @@ struct descriptor {
 void descriptors_init(unsigned limit);
 /* Closes those that nobody holds and nobody has used since @before. May block. */
 void descriptors_expire(uint64_t before);
+/* Forgets those whose export @catalog does not have. May block. */
+void descriptors_forget_removed(const struct catalog *catalog);
 unsigned descriptors_count(void);
 
 /* Both return a reference. @path_fd is O_PATH; with @quick, -EAGAIN instead of blocking. */

@@ -105,6 +105,19 @@ bool stream_request(struct job *job)
 	return false;
 }
 
+bool streams_still_exported(const struct session *session)
+{
+	list_for_each(stream, &session->streams, struct stream, session_link) {
+		const struct export *export =
+			catalog_find(session->worker->catalog, &session->access, stream->name,
+				     strlen(stream->name));
+
+		if (!export || export->stream != stream)
+			return false;
+	}
+	return true;
+}
+
 static int claim(struct stream *stream, struct job *job)
 {
 	enum stream_state expected = STREAM_WAITING;

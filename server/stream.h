@@ -31,5 +31,7 @@ void stream_query(struct job *job);
 bool stream_request(struct job *job);
 /* Reads into the slot that the job has been given. */
 void stream_fill(struct job *job);
+/* Whether the worker's catalog lets the session go on with all streams that it has claimed. */
+bool streams_still_exported(const struct session *session);
 /* The session has closed and its jobs are gone. */
 void streams_abandon(struct session *session);
