@@ -23,6 +23,7 @@ static const char options_help[] =
 	"                      use of the page cache (auto)\n"
 	"  attr_timeout=SECS   how long names and attributes are trusted (1); immutable: for ever\n"
 	"  timeout=SECS        how long a request waits before EIO; 0 is for ever (900)\n"
+	"  wait=SECS           how long mounting waits for a server that is not up (0)\n"
 	"  checksum=auto|on|off\n"
 	"                      CRC32C of all data (on for TCP, off for RDMA)\n"
 	"  uid=N, gid=N, mode=OCTAL\n"

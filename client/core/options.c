@@ -28,6 +28,7 @@ static const struct setting table[] = {
 	{ "attr_timeout", SETTING_SECONDS, AT(attr_timeout), 0, YEAR_IN_SECONDS },
 	{ "immutable", SETTING_FLAG, AT(immutable) },
 	{ "timeout", SETTING_SECONDS, AT(timeout), 0, YEAR_IN_SECONDS },
+	{ "wait", SETTING_SECONDS, AT(wait), 0, YEAR_IN_SECONDS },
 	{ "checksum", SETTING_CHOICE, AT(checksum), .choices = "auto|on|off" },
 	{ "uid", SETTING_NUMBER, AT(uid), 0, UINT32_MAX - 1 },
 	{ "gid", SETTING_NUMBER, AT(gid), 0, UINT32_MAX - 1 },
@@ -41,11 +42,14 @@ static const struct setting table[] = {
 static bool is_generic(const char *name)
 {
 	static const char *const names[] = {
-		"defaults", "ro",         "rw",       "auto",     "noauto",     "nofail",
-		"_netdev",  "user",       "users",    "nouser",   "owner",      "group",
-		"exec",     "suid",       "nosuid",   "dev",      "nodev",      "atime",
-		"noatime",  "nodiratime", "diratime", "relatime", "norelatime", "strictatime",
-		"lazytime", "async",      "sync",     "comment",
+		"defaults", "ro",         "rw",         "auto",        "noauto",
+		"nofail",   "_netdev",    "user",       "users",       "nouser",
+		"owner",    "group",      "exec",       "suid",        "nosuid",
+		"dev",      "nodev",      "atime",      "noatime",     "nodiratime",
+		"diratime", "relatime",   "norelatime", "strictatime", "nostrictatime",
+		"lazytime", "nolazytime", "async",      "sync",        "dirsync",
+		"silent",   "loud",       "iversion",   "noiversion",  "nomand",
+		"comment",
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {

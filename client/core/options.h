@@ -28,7 +28,7 @@ struct options {
 	uint64_t transport, port, tos, checksum;
 	char *key;
 	struct setting_texts rails;
-	uint64_t cache, attr_timeout, timeout;
+	uint64_t cache, attr_timeout, timeout, wait;
 	bool immutable, noexec;
 	uint64_t uid, gid, mode;
 };
