@@ -18,8 +18,22 @@ add_project_arguments(
 root = include_directories('.')
 json_c = dependency('json-c')
 
+prefix = get_option('prefix')
+bindir = prefix / get_option('bindir')
+unit_dir = 'lib/systemd/system'
+completion_dir = get_option('datadir') / 'bash-completion/completions'
+
+# mount(8) looks for its helpers in /sbin alone.
+mount_helper_dir = get_option('mount_helper_dir')
+if mount_helper_dir == ''
+  mount_helper_dir = prefix in ['/usr', '/usr/local'] ? '/sbin' : get_option('sbindir')
+endif
+
 subdir('proto')
-subdir('server')
+server = disabler()
+if get_option('server')
+  subdir('server')
+endif
 subdir('client')
 
 # These stand here so that they are built at the top of the build folder.
@@ -27,6 +41,11 @@ penstockd = executable('penstockd', 'server/main.c', dependencies: server, insta
 penstock = executable('penstock', cli_sources,
   dependencies: [library_internals, mount],
   install: true,
+)
+executable('mount.penstock', mount_helper_sources,
+  dependencies: mount,
+  install: true,
+  install_dir: mount_helper_dir,
 )
 
 libpenstock = shared_library('penstock',
@@ -44,4 +63,12 @@ import('pkgconfig').generate(
   libraries: ['-L${libdir}', '-lpenstock'],
 )
 
+subdir('docs')
 subdir('tests')
+
+summary({
+  'penstockd': get_option('server'),
+  'its systemd unit': get_option('server') and libsystemd.found(),
+  'manual pages': scdoc.found(),
+  'mount.penstock in': prefix / mount_helper_dir,
+}, bool_yn: true)

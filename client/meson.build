@@ -42,6 +42,7 @@ mount_library = static_library('mount',
   'mount/names.c',
   'mount/open.c',
   'mount/pending.c',
+  'mount/point.c',
   'mount/prefetch.c',
   'mount/read.c',
   'mount/readahead.c',
@@ -64,6 +65,12 @@ cli_sources = files(
   'cli/ls.c',
   'cli/main.c',
   'cli/mount.c',
+  'cli/mounting.c',
   'cli/source.c',
   'cli/stats.c',
 )
+
+mount_helper_sources = files('cli/mount_helper.c', 'cli/mounting.c')
+
+install_data('cli/penstock.bash', rename: 'penstock', install_dir: completion_dir)
+install_data('cli/penstock-mount@.service', install_dir: unit_dir)

@@ -1,4 +1,4 @@
-/* Builds the catalog from the command line, and answers who may see what. */
+/* Builds the catalog from the settings, and answers who may see what. */
 #include "server/catalog.h"
 
 #include <errno.h>
@@ -7,14 +7,10 @@
 #include <unistd.h>
 
 #include "proto/base/hash.h"
+#include "server/presence.h"
 #include "server/stream.h"
 
-struct catalog *catalog_create(void)
-{
-	struct catalog *catalog = calloc(1, sizeof(*catalog));
-
-	return catalog ? catalog_hold(catalog) : NULL;
-}
+static const struct access unlimited = { .everything = true };
 
 struct catalog *catalog_hold(struct catalog *catalog)
 {
@@ -27,6 +23,7 @@ static void destroy_export(struct export *export)
 	stream_release(export->stream);
 	free(export->name);
 	free(export->path);
+	free(export->mount_point);
 	free(export);
 }
 
@@ -68,13 +65,26 @@ static char *default_name(const char *path)
 	return last_part(real);
 }
 
-static int classify(struct export *export, struct failure *failure)
+/* A mistake is refused, but a drive that has died must not keep the others from being served. */
+static int unreachable(struct export *export, bool may_be_away, struct failure *failure)
+{
+	if (errno == EACCES || errno == EPERM)
+		return fail(failure, -errno, "cannot export %s: %m; run as a user who can read it",
+			    export->path);
+	if (!may_be_away)
+		return fail(failure, -errno, "cannot export %s: %m; check the path", export->path);
+	export->kind = strncmp(export->path, "/dev/", strlen("/dev/")) ? EXPORT_TREE : EXPORT_DRIVE;
+	export->guessed = true;
+	return 0;
+}
+
+static int classify(struct export *export, bool may_be_away, struct failure *failure)
 {
 	struct stat status = { .st_mode = S_IFIFO };
 	int fd;
 
 	if (strcmp(export->path, "-") != 0 && stat(export->path, &status))
-		return fail(failure, -errno, "cannot export %s: %m; check the path", export->path);
+		return unreachable(export, may_be_away, failure);
 	if (S_ISFIFO(status.st_mode)) {
 		export->kind = EXPORT_STREAM;
 		return stream_open(&export->stream, export->name, export->path, failure);
@@ -89,27 +99,25 @@ static int classify(struct export *export, struct failure *failure)
 	export->kind = S_ISDIR(status.st_mode) ? EXPORT_TREE : EXPORT_DRIVE;
 	fd = open(export->path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
-		return fail(failure, -errno, "cannot export %s: %m; run as a user who can read it",
-			    export->path);
+		return unreachable(export, may_be_away, failure);
 	close(fd);
 	return 0;
 }
 
-static int check_name(const struct catalog *catalog, const struct export *export,
+static int check_name(const struct catalog *catalog, const struct export *export, bool configured,
 		      struct failure *failure)
 {
-	const struct access all = { .everything = true };
+	const char *form = configured ? "[export NAME]" : "NAME=PATH";
 	const struct export *other =
-		catalog_find(catalog, &all, export->name, strlen(export->name));
+		catalog_find(catalog, &unlimited, export->name, strlen(export->name));
 
 	if (!wire_name_valid(export->name, strlen(export->name)))
-		return fail(failure, -EINVAL,
-			    "'%.300s' cannot be the name of %s; give one as NAME=PATH",
-			    export->name, export->path);
+		return fail(failure, -EINVAL, "'%.300s' cannot be the name of %s; give one as %s",
+			    export->name, export->path, form);
 	if (other)
 		return fail(failure, -EEXIST,
-			    "%s and %s both have the name '%s'; rename one with NAME=PATH",
-			    other->path, export->path, export->name);
+			    "%s and %s both have the name '%s'; rename one with %s", other->path,
+			    export->path, export->name, form);
 	if (HASH_CNT(by_name, catalog->exports) == EXPORTS_MAX)
 		return fail(failure, -E2BIG,
 			    "more than %d exports; export the directory that holds them",
@@ -122,38 +130,126 @@ static int check_name(const struct catalog *catalog, const struct export *export
 	return 0;
 }
 
-int catalog_add_export(struct catalog *catalog, const char *argument, struct failure *failure)
+/* A stream can be opened only once, so it passes from one catalog to the next. */
+static bool inherit_stream(struct export *export, const struct catalog *previous)
+{
+	if (!previous)
+		return false;
+	catalog_for_each(earlier, previous) {
+		if (earlier->stream && earlier->id == export->id) {
+			export->kind = EXPORT_STREAM;
+			export->stream = stream_hold(earlier->stream);
+		}
+	}
+	return export->stream;
+}
+
+static int fill_export(struct export *export, const struct wanted_export *wanted,
+		       const struct catalog *catalog, const struct catalog *previous,
+		       struct failure *failure)
+{
+	int error;
+
+	if (!wanted->path)
+		return fail(failure, -EINVAL, "[export %s] has no path; add path = PATH",
+			    wanted->name);
+	export->path = strdup(wanted->path);
+	export->name = wanted->name ? strdup(wanted->name) : default_name(wanted->path);
+	if (!export->path || !export->name)
+		return fail(failure, -ENOMEM, "out of memory");
+	export->id = hash64(0, export->name, strlen(export->name) + 1);
+	export->id = hash64(export->id, export->path, strlen(export->path));
+	export->mount_point = presence_mount_point(export->path);
+	export->has_key = wanted->key;
+
+	error = check_name(catalog, export, wanted->line, failure);
+	if (!error && wanted->key)
+		error = key_load(&export->key, wanted->key, failure);
+	if (error || inherit_stream(export, previous))
+		return error;
+	return classify(export, wanted->line || previous, failure);
+}
+
+static int add_export(struct catalog *catalog, const struct wanted_export *wanted,
+		      const struct catalog *previous, struct failure *failure)
 {
 	struct export *export = calloc(1, sizeof(*export));
-	size_t name_length = strcspn(argument, "=/");
-	bool named = argument[name_length] == '=';
-	int error = 0;
+	int error;
 
 	if (!export)
 		return fail(failure, -ENOMEM, "out of memory");
-	export->path = strdup(named ? argument + name_length + 1 : argument);
-	export->name = named ? strndup(argument, name_length) : default_name(argument);
-	if (!export->path || !export->name)
-		error = fail(failure, -ENOMEM, "out of memory");
-	error = error ?: check_name(catalog, export, failure);
-	error = error ?: classify(export, failure);
+	error = fill_export(export, wanted, catalog, previous, failure);
 	if (error) {
 		destroy_export(export);
 		return error;
 	}
-	export->id = hash64(0, export->name, strlen(export->name) + 1);
-	export->id = hash64(export->id, export->path, strlen(export->path));
 	HASH_ADD_KEYPTR(by_name, catalog->exports, export->name, strlen(export->name), export);
 	HASH_ADD(by_id, catalog->exports_by_id, id, sizeof(export->id), export);
 	return 0;
 }
 
-int catalog_add_key(struct catalog *catalog, const char *path, struct failure *failure)
+static int add_key(struct catalog *catalog, const char *path, struct failure *failure)
 {
-	int error = key_load(&catalog->keys[catalog->key_count], path, failure);
+	return key_load(&catalog->keys[catalog->key_count++], path, failure);
+}
 
-	catalog->key_count += !error;
-	return error;
+static int add_default_key(struct catalog *catalog, bool may_create, struct failure *failure)
+{
+	char path[PATH_MAX];
+	int error;
+
+	key_default_path(path);
+	if (access(path, F_OK) && errno == ENOENT) {
+		if (!may_create)
+			return fail(failure, -ENOENT, "there is no key; run penstock keygen %s",
+				    path);
+		error = key_create(path, failure);
+		if (error)
+			return error;
+		log_line("made the key %s; copy it to each client, as in: scp -p %s CLIENT:%s",
+			 path, path, path);
+	}
+	return add_key(catalog, path, failure);
+}
+
+static int fill(struct catalog *catalog, const struct settings *settings,
+		const struct catalog *previous, struct failure *failure)
+{
+	unsigned line = 0;
+	int error = 0;
+
+	for (unsigned i = 0; i < settings->export_count && !error; i++) {
+		line = settings->exports[i].line;
+		error = add_export(catalog, &settings->exports[i], previous, failure);
+	}
+	for (unsigned i = 0; i < settings->keys.count && !error; i++) {
+		line = settings->key_lines[i];
+		error = add_key(catalog, settings->keys.items[i], failure);
+	}
+	if (error && line)
+		failure_set(failure, "%s:%u: %s", settings->config, line, failure->text);
+	if (error || settings->keys.count)
+		return error;
+	return add_default_key(catalog, !settings->config && !previous, failure);
+}
+
+int catalog_create(struct catalog **result, const struct settings *settings,
+		   const struct catalog *previous, struct failure *failure)
+{
+	struct catalog *catalog = calloc(1, sizeof(*catalog));
+	int error;
+
+	if (!catalog)
+		return fail(failure, -ENOMEM, "out of memory");
+	error = fill(catalog_hold(catalog), settings, previous, failure);
+	if (error) {
+		catalog_release(catalog);
+		return error;
+	}
+	catalog_for_each(export, catalog)
+		presence_report(export);
+	*result = catalog;
+	return 0;
 }
 
 bool catalog_admit(const struct catalog *catalog, const struct auth_transcript *transcript,
@@ -170,6 +266,18 @@ bool catalog_admit(const struct catalog *catalog, const struct auth_transcript *
 			*access = (struct access){ export->key, false };
 			return true;
 		}
+	}
+	return false;
+}
+
+bool catalog_readmit(const struct catalog *catalog, struct access *access)
+{
+	access->everything = false;
+	for (unsigned i = 0; i < catalog->key_count; i++)
+		access->everything |= key_equal(&catalog->keys[i], &access->key);
+	catalog_for_each(export, catalog) {
+		if (export_opens_to(export, access))
+			return true;
 	}
 	return false;
 }

@@ -8,7 +8,7 @@
 #include <uthash.h>
 
 #include "proto/auth.h"
-#include "proto/base/setting.h"
+#include "server/settings.h"
 
 #define EXPORTS_MAX 1024
 
@@ -21,14 +21,18 @@ enum export_kind {
 struct export
 {
 	char *name;
-	char *path;  /* resolved anew for each request, so it may be swapped while we run */
-	uint64_t id; /* of the name and the path: the same in any catalog */
-	enum export_kind kind;
+	char *path;        /* resolved anew for each request, so it may be swapped while we run */
+	uint64_t id;       /* of the name and the path: the same in any catalog */
+	char *mount_point; /* the one in fstab that it lies on, or NULL */
 	struct stream *stream;
 	bool has_key;
 	struct key key;
-	atomic_bool buffered; /* the one field that changes: the log has said so */
 	UT_hash_handle by_name, by_id;
+
+	/* The only fields that change. */
+	_Atomic enum export_kind kind;
+	atomic_bool guessed;  /* the kind, since the path has been away so far */
+	atomic_bool buffered; /* the log has said so */
 };
 
 struct catalog {
@@ -44,17 +48,17 @@ struct access {
 	bool everything;
 };
 
-struct catalog *catalog_create(void);
+/* Takes over the streams that it shares with @previous, which may be NULL. May block. */
+int catalog_create(struct catalog **catalog, const struct settings *settings,
+		   const struct catalog *previous, struct failure *failure);
 struct catalog *catalog_hold(struct catalog *catalog);
 void catalog_release(struct catalog *catalog);
-
-/* Adds what [NAME=]PATH names. */
-int catalog_add_export(struct catalog *catalog, const char *argument, struct failure *failure);
-int catalog_add_key(struct catalog *catalog, const char *path, struct failure *failure);
 
 /* Finds the key that made @proof. */
 bool catalog_admit(const struct catalog *catalog, const struct auth_transcript *transcript,
 		   const struct wire_proof *proof, struct access *access);
+/* Brings @access from an earlier catalog up to date. False if its key opens nothing any more. */
+bool catalog_readmit(const struct catalog *catalog, struct access *access);
 
 /* These return NULL also for an export that @access does not open. */
 const struct export *catalog_find(const struct catalog *catalog, const struct access *access,

@@ -1,7 +1,15 @@
-server_dependencies = [proto, json_c, dependency('liburing', version: '>= 2.3')]
+libsystemd = dependency('libsystemd', required: get_option('systemd'))
+server_dependencies = [
+  proto,
+  json_c,
+  libsystemd,
+  dependency('inih'),
+  dependency('liburing', version: '>= 2.3'),
+]
 
 server_library = static_library('server',
   'catalog.c',
+  'config.c',
   'describe.c',
   'descriptor.c',
   'disk.c',
@@ -10,15 +18,31 @@ server_library = static_library('server',
   'listing.c',
   'placement.c',
   'pool.c',
+  'presence.c',
   'query.c',
+  'reload.c',
   'scheduler.c',
   'server.c',
+  'service.c',
   'session.c',
   'settings.c',
   'stats.c',
   'stream.c',
   'worker.c',
+  c_args: libsystemd.found() ? '-DHAVE_SYSTEMD' : [],
   dependencies: server_dependencies,
 )
 
 server = declare_dependency(link_with: server_library, dependencies: server_dependencies)
+
+install_data('penstockd.bash', rename: 'penstockd', install_dir: completion_dir)
+# Not in /etc, where installing again would overwrite the one in use.
+install_data('penstockd.conf', install_dir: get_option('datadir') / 'penstock')
+
+if libsystemd.found()
+  configure_file(input: 'penstockd.service.in', output: '@BASENAME@',
+    configuration: {'bindir': bindir},
+    install_dir: unit_dir,
+  )
+  install_data('penstockd.sysusers', rename: 'penstock.conf', install_dir: 'lib/sysusers.d')
+endif

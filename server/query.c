@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "server/listing.h"
+#include "server/presence.h"
 
 #define SPACE_BLOCK_SIZE 4096
 
@@ -23,16 +24,11 @@ static int open_path(int directory, const char *path, uint64_t flags, uint64_t r
 	return fd < 0 ? -errno : fd;
 }
 
-/* An export that is away is an I/O error: it must look neither empty nor deleted. */
 static int open_export(const struct export *export, bool quick)
 {
-	int fd = open_path(AT_FDCWD, export->path, export->kind == EXPORT_TREE ? O_DIRECTORY : 0, 0,
-			   quick);
+	uint64_t flags = export->kind == EXPORT_TREE && !export->guessed ? O_DIRECTORY : 0;
 
-	if (fd >= 0 || fd == -EAGAIN)
-		return fd;
-	log_unless_repeated("%s: cannot reach %s: %s", export->name, export->path, strerror(-fd));
-	return -EIO;
+	return presence_check(export, open_path(AT_FDCWD, export->path, flags, 0, quick));
 }
 
 /* A last name that is a symlink is opened as one. @path may be longer than the kernel takes. */

@@ -13,7 +13,6 @@
 
 #define HOUSEKEEPING_PERIOD (5 * SECOND)
 #define IDLE_FILE_LIFE (30 * SECOND)
-#define STOP_PATIENCE (2 * SECOND)
 
 static struct limits choose_limits(void)
 {

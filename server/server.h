@@ -6,6 +6,7 @@
 #include "server/catalog.h"
 #include "server/settings.h"
 
+#define STOP_PATIENCE (2 * SECOND)
 #define ALIASES_MAX (4 * SETTING_TEXTS_MAX)
 #define LISTENERS_MAX (4 * LINK_KINDS * SETTING_TEXTS_MAX)
 

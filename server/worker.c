@@ -56,6 +56,30 @@ void worker_adopt(struct worker *worker, struct link *link)
 	loop_post(&worker->loop, &arrival->task);
 }
 
+static void take_call(struct task *task)
+{
+	struct round_call *call = container_of(task, struct round_call, task);
+	struct loop *home = &call->worker->server->loop;
+	struct round *round = call->round;
+
+	if (round->visit)
+		round->visit(call->worker, round);
+	if (!--round->left)
+		loop_post(home, &round->finished);
+}
+
+void workers_go_round(struct server *server, struct round *round)
+{
+	round->left = server->worker_count;
+	for (unsigned i = 0; i < server->worker_count; i++) {
+		struct round_call *call = &round->calls[i];
+
+		*call = (struct round_call){ .round = round, .worker = server->workers[i] };
+		task_init(&call->task, take_call);
+		loop_post(&call->worker->loop, &call->task);
+	}
+}
+
 static void stop(struct task *task)
 {
 	struct worker *worker = container_of(task, struct worker, stop);

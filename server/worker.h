@@ -55,11 +55,26 @@ struct worker_plan {
 	unsigned file_limit;
 };
 
+/* A call on the thread of every worker, and then a task on the main thread. */
+struct round {
+	void (*visit)(struct worker *worker, struct round *round);
+	struct task finished;
+
+	atomic_uint left;
+	struct round_call {
+		struct task task;
+		struct round *round;
+		struct worker *worker;
+	} calls[WORKERS_MAX];
+};
+
 /* -ENOMEM may mean the memlock limit. */
 int worker_create(struct worker **worker, struct server *server, const struct worker_plan *plan,
 		  struct failure *failure);
 int worker_start(struct worker *worker, struct failure *failure);
 void worker_adopt(struct worker *worker, struct link *link);
+/* Leave @round alone until it has finished. */
+void workers_go_round(struct server *server, struct round *round);
 
 /* The thread closes its connections, waits for what is in flight, and ends. */
 void worker_stop(struct worker *worker);

@@ -6,7 +6,7 @@ set -euo pipefail
 declare -A groups=(
 	[build]="build-essential meson pkg-config libfuse3-dev fuse3 liburing-dev libibverbs-dev
 		librdmacm-dev ibverbs-providers libssl-dev libisal-dev libnuma-dev libjson-c-dev
-		uthash-dev iproute2"
+		uthash-dev iproute2 libinih-dev libsystemd-dev scdoc"
 	[test]="libcmocka-dev python3-pytest python3-numpy clang libclang-rt-14-dev fio nftables
 		iproute2 acl rsync git strace xfsprogs btrfs-progs e2fsprogs dmsetup procps
 		python3-seccomp util-linux-extra"

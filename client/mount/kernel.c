@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "client/mount/operations.h"
+#include "client/mount/point.h"
 
 /* From protocol 7.36 and 7.39, which older headers lack. The second is a bit of flags2. */
 #define INIT_EXTENDED (1U << 30)
@@ -64,21 +65,6 @@ static void log_complaint(enum fuse_log_level level, const char *format, va_list
 	vsnprintf(text, sizeof(text), format, arguments);
 	*strchrnul(text, '\n') = '\0';
 	log_unless_repeated("%s", text);
-}
-
-int kernel_check_directory(const char *directory, char real[PATH_MAX], struct failure *failure)
-{
-	struct stat status;
-
-	if (!realpath(directory, real) || stat(real, &status))
-		return fail(failure, -errno, "cannot mount on %s: %m; %s", directory,
-			    errno == ENOTCONN ? "unmount it first"
-					      : "name a directory that exists");
-	if (!S_ISDIR(status.st_mode))
-		return fail(failure, -ENOTDIR,
-			    "cannot mount on %s: it is not a directory; name one that is",
-			    directory);
-	return 0;
 }
 
 static struct fuse_session *create_session(struct mount *mount)
@@ -178,6 +164,10 @@ static void set_kernel_readahead(const struct mount *mount, const char *director
 
 int kernel_mount(struct mount *mount, const char *directory, struct failure *failure)
 {
+	int error = point_clear(directory, failure);
+
+	if (error)
+		return error;
 	fuse_set_log_func(keep_complaint);
 	failure_set(&libfuse_complaint, "fusermount3 failed");
 	mount->session = create_session(mount);

@@ -8,6 +8,7 @@
 
 #include "client/core/resolve.h"
 #include "client/mount/kernel.h"
+#include "client/mount/point.h"
 #include "client/mount/worker.h"
 #include "proto/base/cpus.h"
 
@@ -196,7 +197,7 @@ int mount_run(struct client *client, const char *directory, void (*ready)(void),
 	watchdog_init(&mount->watchdog, client->options.timeout);
 	task_init(&mount->tick.task, tick);
 
-	error = kernel_check_directory(directory, real, failure) ?: prepare(mount, failure);
+	error = point_check(directory, client->source, real, failure) ?: prepare(mount, failure);
 	error = error ?: serve(mount, real, ready, failure);
 	destroy(mount);
 	return error;

@@ -78,7 +78,7 @@ def shared_daemons_survive():
 def new_rig():
     with Rig(os.environ.get("TMPDIR", "/var/tmp"), None) as root:
         # Copies, which other users can reach and which a rebuild leaves alone.
-        for program in "penstock", "penstockd":
+        for program in "penstock", "penstockd", "mount.penstock":
             shutil.copy(machine.BUILD / program, root.path)
         # The guest has only tmpfs, and files are to be read with direct I/O there too.
         scratch = root.file_system("ext4", size=2 * machine.GIB) if machine.IN_GUEST else root.path

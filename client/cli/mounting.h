@@ -1,0 +1,12 @@
+/* What penstock mount and mount.penstock have in common. */
+#pragma once
+
+#include "client/core/options.h"
+
+/*
+ * In the foreground this returns when the mount has ended. Otherwise it forks, and returns twice:
+ * in the caller once the mount is usable, and in the child when it has ended. Only one of the two
+ * describes a failure; the other leaves the text empty.
+ */
+int mounting_run(const char *source, const char *directory, const struct options *options,
+		 bool foreground, struct failure *failure);

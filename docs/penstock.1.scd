@@ -1,0 +1,127 @@
+penstock(1)
+
+# NAME
+
+penstock - mount and read the exports of a Penstock server
+
+# SYNOPSIS
+
+*penstock* _COMMAND_ [_ARGUMENT_]... [*-o* _OPTIONS_]
+
+*penstock* [_COMMAND_] *--help* | *--version*
+
+# DESCRIPTION
+
+A source is _HOST_:/ for all exports of a server, _HOST_:/_NAME_ for one, or a
+path within one. _HOST_ is a name, an IPv4 address or [_IPv6_].
+
+# COMMANDS
+
+*mount* _HOST_:/[_PATH_] _DIR_ [*-f*]
+	Shows the source read-only at _DIR_, until it is unmounted or the process
+	gets SIGTERM. It returns once the mount is usable and then logs to syslog;
+	with *-f* it stays in the foreground. Root's mount is open to all local
+	users under the server's owners and modes; a user's is for that user.
+
+*cat* _HOST_:/_PATH_... [*--offset* _SIZE_] [*--length* _SIZE_]
+	Writes files, drives or streams, or a range of each, to standard output.
+
+*ls* _HOST_:/[_PATH_] [*-l*] [*-z*]
+	Lists exports or a directory. *-l* adds details; *-z* ends names,
+	unescaped, with NUL.
+
+*bench* _HOST_:/[_PATH_]... [*--block* _SIZE_] [*--pattern* random|sequential] [*--seconds* _SECS_] [*--from* _N_] [*--json*]
+	Times reads without a mount, doubling the number in flight from *--from*
+	up to *depth*.
+
+*stats* _DIR_|_HOST_:/ [*--json* | *--watch* | *--listen* _ADDR_:_PORT_]
+	Shows the counters of a mount or a server: once, for scripts, live, or to
+	Prometheus.
+
+*doctor* [_HOST_:/]
+	Checks this host, and the way to a server, for what makes Penstock slow or
+	fail, and prints the command that fixes each finding.
+
+*keygen* _FILE_
+	Writes a new key. It never overwrites.
+
+# OPTIONS
+
+*-o* takes a list with commas, and may be repeated. A backslash keeps a comma
+within a value. A _SIZE_ is bytes, or ends in K, M, G or T, which are powers of
+1024. _SECS_ may have a fraction.
+
+## Reaching the server
+
+*port*=_N_
+	Default: 7440.
+
+*key*=_FILE_
+	Default: _/etc/penstock/key_ for root, and _$XDG_CONFIG_HOME/penstock/key_
+	for others.
+
+*transport*=auto|rdma|tcp
+	*auto*, the default, prefers RDMA and says why when it takes TCP.
+
+*rail*=_ADDR_[@_LOCAL_]
+	One more address of the same server, and ours to reach it from; repeatable.
+
+*tos*=_N_
+	The traffic class in both directions, as lossless RoCE needs. Default: the
+	system's.
+
+*wait*=_SECS_
+	How long mounting keeps trying while the server or the export is not up.
+	Default: 0.
+
+*timeout*=_SECS_
+	How long a request waits before EIO, or SIGBUS under mmap; 0 is for ever.
+	Default: 900, to outlast a reboot of the server.
+
+*checksum*=auto|on|off
+	CRC32C from the server's memory to the client's. *auto*, the default, is on
+	for TCP and off for RDMA.
+
+## Speed
+
+*depth*=_N_
+	Most reads of up to 1 MiB in flight, for the whole mount. Default: 64.
+
+*readahead*=_SIZE_
+	Most that one stream reads ahead; 0 is off. By default it grows with need,
+	up to *depth*.
+
+*memory*=_SIZE_
+	All data buffers. Default: 2M for each of *depth*, or what the memlock
+	limit allows.
+
+*threads*=_N_, *cpus*=_LIST_, *poll*=_USEC_
+	Workers, their cores, and how long they spin before they sleep. Default:
+	from the machine.
+
+## What a mount shows
+
+*cache*=auto|none|always
+	Use of the page cache. With *auto*, the default, files in trees use it and
+	drives stream past it.
+
+*attr_timeout*=_SECS_
+	How long names and attributes are trusted. Default: 1. An open sees the
+	server's present contents all the same.
+
+*immutable*
+	Trusts names, attributes and contents for ever.
+
+*uid*=_N_, *gid*=_N_, *mode*=_OCTAL_
+	The owner and the permission bits to show in place of the server's.
+
+*noexec*
+	Forbids running programs from the mount.
+
+# EXIT STATUS
+
+0 done, 1 failed, 2 wrong usage.
+
+# SEE ALSO
+
+*mount.penstock*(8), *penstockd*(8), *libpenstock*(3)

@@ -1,0 +1,89 @@
+penstockd(8)
+
+# NAME
+
+penstockd - serve drives, directory trees and streams, read-only, over RDMA and TCP
+
+# SYNOPSIS
+
+*penstockd* [_OPTION_]... [_NAME_=]_PATH_...
+
+*penstockd* [_OPTION_]... *--config* _FILE_
+
+# DESCRIPTION
+
+Each _PATH_ is an export. A block device or a regular file is a *drive*, a
+directory is a *tree*, and a FIFO or *-* is a *stream*, which one *penstock cat*
+reads once. _NAME_ defaults to the last part of _PATH_.
+
+The server stays in the foreground and logs to standard error. One that has only
+streams exits when they have been read.
+
+# OPTIONS
+
+*--config* _FILE_
+	Settings and exports from a file; see *penstockd.conf*(5). A flag
+	overrides the file, and a repeatable one adds to it.
+
+*--listen* _ADDR_
+	An address to listen on; repeatable. Default: all.
+
+*--port* _N_
+	The port, for RDMA and TCP alike. Default: 7440.
+
+*--alias* _ADDR_:_PORT_
+	An address that clients dial through NAT or a tunnel; repeatable. The
+	server refuses a client that dialled neither its own address nor an alias.
+
+*--key* _FILE_
+	A key that opens every export; repeatable. Default: see FILES.
+
+*--transport* auto|rdma|tcp
+	*auto*, the default, serves TCP, and RDMA too where there is a device.
+
+*--workers* _N_
+	Threads that serve reads. Default: one for each core in *--cpus*, or half
+	of the usable cores, up to 8.
+
+*--cpus* _LIST_
+	Cores for the workers, such as 2-5,8. Default: near the NIC.
+
+*--memory* _SIZE_
+	All data buffers. Default: 128M for each worker, or what the memlock limit
+	allows.
+
+*--help*, *--version*
+
+# SIGNALS
+
+*SIGHUP*
+	Reads the config file, the keys and _/etc/fstab_ again. Reads of exports
+	that remain go on, files of removed exports are closed, and clients whose
+	key is gone are dropped. If anything is wrong, the log says what and
+	nothing changes. Settings other than exports and keys take a restart.
+
+*SIGTERM*, *SIGINT*
+	Ends the server. Mounts wait for it to come back.
+
+# ABSENT EXPORTS
+
+An export whose path is missing, or lies on a mount point in _/etc/fstab_ that
+has nothing mounted, gives EIO until it is back. The others are served. Only a
+missing _PATH_ on the command line keeps the server from starting.
+
+# FILES
+
+_/etc/penstock/key_, or for users other than root _$XDG_CONFIG_HOME/penstock/key_
+	The default key. Without *--config* the server makes it if it is missing.
+
+_/etc/penstock/penstockd.conf_
+	The config file of *penstockd.service*. The service runs as the user
+	*penstock*, and makes _/etc/penstock/key_ at its first start.
+
+# EXIT STATUS
+
+0 done, 1 failed, 2 wrong usage.
+
+# SEE ALSO
+
+*penstockd.conf*(5), *penstock*(1), *mount.penstock*(8)
