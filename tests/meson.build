@@ -50,3 +50,35 @@ foreach name, subject : unit_tests
     timeout: 120,
   )
 endforeach
+
+# These objects come first in the link, so the product's clock, transports, disk and pool stay out.
+world = declare_dependency(
+  link_whole: static_library('world',
+    'simulation/disk.c',
+    'simulation/files.c',
+    'simulation/host.c',
+    'simulation/loan.c',
+    'simulation/network.c',
+    'simulation/pool.c',
+    'simulation/world.c',
+    dependencies: server,
+    build_by_default: false,
+  ),
+  link_args: [
+    '-Wl,--wrap=epoll_wait,--wrap=loop_init,--wrap=loop_destroy,--wrap=query_run',
+    '-Wl,--wrap=worker_start,--wrap=worker_join,--wrap=memlock_limit,--wrap=link_rdma_devices',
+  ],
+  dependencies: [server, core, support],
+)
+
+test('simulation',
+  executable('simulation', 'simulation/main.c', 'simulation/reader.c',
+    dependencies: [world, unit],
+    build_by_default: false,
+  ),
+  env: tap_output,
+  protocol: 'tap',
+  suite: 'simulation',
+  priority: 1,
+  timeout: 300,
+)

@@ -1,0 +1,91 @@
+/* Runs the real server without its threads, and keeps this machine from showing through. */
+#include <err.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <unistd.h>
+
+#include "server/query.h"
+#include "server/worker.h"
+#include "tests/simulation/world.h"
+#include "tests/support/chance.h"
+#include "tests/support/replace.h"
+
+#define ARGUMENTS_MAX 32
+#define STOP_LIMIT (60 * SECOND)
+
+ORIGINAL(query_run);
+
+static struct settings settings;
+static struct server server;
+
+REPLACE(int, worker_start, struct worker *worker, struct failure *failure)
+{
+	return 0;
+}
+
+REPLACE(bool, worker_join, struct worker *worker, uint64_t deadline)
+{
+	deadline += STOP_LIMIT;
+	while (!worker->stopping || !list_empty(&worker->sessions)) {
+		assert(clock_now() < deadline && "a job never ended");
+		world_step(deadline);
+	}
+	assert(worker->free_count == worker->arena.size / SLOT_SIZE && "a slot was lost");
+	assert(!worker->scheduler.slots.held && list_empty(&worker->scheduler.flows));
+	assert(!worker->connections);
+	return true;
+}
+
+REPLACE(bool, query_run, struct query *query, bool quick)
+{
+	return !(quick && chance_one_in(weather.cache_miss_rate)) &&
+	       original_query_run(query, quick);
+}
+
+REPLACE(size_t, memlock_limit, void)
+{
+	return SIZE_MAX;
+}
+
+REPLACE(unsigned, link_rdma_devices, int *nodes, unsigned capacity)
+{
+	return 0;
+}
+
+/* A process learns once which file systems are quick, so its first seed would run differently. */
+static void meet_file_system(void)
+{
+	int fd = open(".", O_PATH | O_CLOEXEC);
+	struct volume volume;
+	struct statx status;
+
+	if (identity_statx(fd, "", 0, &status) || identity_of_volume(fd, &status, false, &volume))
+		err(EXIT_FAILURE, "the working directory");
+	close(fd);
+}
+
+void host_start(const char *const *arguments)
+{
+	static char *words[ARGUMENTS_MAX] = { "penstockd" };
+	struct catalog *catalog = catalog_create();
+	struct failure failure;
+	int count = 1, error;
+
+	meet_file_system();
+	for (; *arguments && count < ARGUMENTS_MAX; arguments++)
+		words[count++] = (char *)*arguments;
+	optind = 0;
+	error = settings_from_arguments(&settings, count, words, &failure);
+	for (unsigned i = 0; i < settings.export_count && !error; i++)
+		error = catalog_add_export(catalog, settings.exports[i], &failure);
+	error = error ?: catalog_add_key(catalog, settings.keys.items[0], &failure);
+	if (error || server_start(&server, &settings, catalog, &failure))
+		errx(EXIT_FAILURE, "%s", failure.text);
+}
+
+void host_stop(void)
+{
+	server_destroy(&server);
+	settings_destroy(&settings);
+	assert(!descriptors_count() && "a descriptor was not released");
+}

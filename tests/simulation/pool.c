@@ -1,0 +1,74 @@
+/* A pool without threads: an errand waits a while, runs, and after another while is finished. */
+#include "server/pool.h"
+
+#include <stdlib.h>
+
+#include "tests/simulation/world.h"
+#include "tests/support/chance.h"
+
+struct trip {
+	struct list link;
+	struct timer timer;
+	struct errand *errand;
+	bool has_run;
+};
+
+static struct list trips = { &trips, &trips };
+
+static void end(struct trip *trip)
+{
+	task_cancel(&trip->timer.task);
+	list_remove(&trip->link);
+	free(trip);
+}
+
+static void wait_a_while(struct trip *trip)
+{
+	loop_set_timer(trip->errand->home, &trip->timer,
+		       clock_now() + chance_scale(weather.pool_delay));
+}
+
+static void go_on(struct task *task)
+{
+	struct trip *trip = container_of(task, struct trip, timer.task);
+
+	if (trip->has_run) {
+		loop_post(trip->errand->home, &trip->errand->finished);
+		end(trip);
+		return;
+	}
+	trip->errand->run(trip->errand);
+	trip->has_run = true;
+	wait_a_while(trip);
+}
+
+void pool_submit(struct errand *errand)
+{
+	struct trip *trip = calloc(1, sizeof(*trip));
+
+	trip->errand = errand;
+	task_init(&trip->timer.task, go_on);
+	list_append(&trips, &trip->link);
+	wait_a_while(trip);
+}
+
+bool pool_cancel(struct errand *errand)
+{
+	list_for_each(trip, &trips, struct trip, link) {
+		if (trip->errand == errand && !trip->has_run) {
+			end(trip);
+			return true;
+		}
+	}
+	return false;
+}
+
+int pool_init(unsigned thread_limit)
+{
+	return 0;
+}
+
+void pool_destroy(void)
+{
+	assert(list_empty(&trips));
+}
