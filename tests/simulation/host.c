@@ -1,7 +1,6 @@
 /* Runs the real server without its threads, and keeps this machine from showing through. */
 #include <err.h>
 #include <fcntl.h>
-#include <getopt.h>
 #include <unistd.h>
 
 #include "server/query.h"
@@ -67,19 +66,16 @@ static void meet_file_system(void)
 void host_start(const char *const *arguments)
 {
 	static char *words[ARGUMENTS_MAX] = { "penstockd" };
-	struct catalog *catalog = catalog_create();
+	struct catalog *catalog;
 	struct failure failure;
-	int count = 1, error;
+	int count = 1;
 
 	meet_file_system();
 	for (; *arguments && count < ARGUMENTS_MAX; arguments++)
 		words[count++] = (char *)*arguments;
-	optind = 0;
-	error = settings_from_arguments(&settings, count, words, &failure);
-	for (unsigned i = 0; i < settings.export_count && !error; i++)
-		error = catalog_add_export(catalog, settings.exports[i], &failure);
-	error = error ?: catalog_add_key(catalog, settings.keys.items[0], &failure);
-	if (error || server_start(&server, &settings, catalog, &failure))
+	if (settings_from_arguments(&settings, count, words, &failure) ||
+	    catalog_create(&catalog, &settings, NULL, &failure) ||
+	    server_start(&server, &settings, catalog, &failure))
 		errx(EXIT_FAILURE, "%s", failure.text);
 }
 
