@@ -1,4 +1,4 @@
-# The tests that are written in C. None is built by a plain meson compile.
+# The tests that are written in C. Without cmocka, the unit tests and the simulation are left out.
 
 support = declare_dependency(
   link_with: static_library('support',
@@ -82,3 +82,7 @@ test('simulation',
   priority: 1,
   timeout: 300,
 )
+
+if get_option('fuzz')
+  subdir('fuzz')
+endif

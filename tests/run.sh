@@ -6,7 +6,8 @@ usage() {
 	cat <<'END'
 usage: tests/run.sh [--lint] [STAGE]... [-- PYTEST_ARGUMENT...]
 
-  unit        the unit tests, plain and under ASan and UBSan
+  unit        the unit tests and the simulation, plain and under ASan and UBSan
+  fuzz        each libFuzzer target, for three seconds
   host        the system suite over TCP
   sanitized   the same under ASan and UBSan
   guest-6.1   the system suite over RDMA, in a guest with Linux 6.1
@@ -14,14 +15,17 @@ usage: tests/run.sh [--lint] [STAGE]... [-- PYTEST_ARGUMENT...]
   heavy       a million files, and the loaders with their real libraries; needs micromamba,
               or a Python with those libraries in $PENSTOCK_LOADER_PYTHON
 
-All but heavy run by default. The system suite needs root on the host, and uses sudo to get it.
+All but heavy run by default. The system suite needs root on the host, and uses
+sudo to get it. PENSTOCK_SEED=N starts unit and fuzz from another seed, and PENSTOCK_EFFORT=N makes
+them run N times as long.
 --lint runs tests/lint.sh first, and counts it as one test.
 END
 }
 
 cd "$(dirname "$(realpath "$0")")/.."
-default_stages=(unit host sanitized guest-6.1 guest-6.12)
+default_stages=(unit fuzz host sanitized guest-6.1 guest-6.12)
 pytest=(/usr/bin/python3 -m pytest -q tests/system)
+effort=${PENSTOCK_EFFORT:-1}
 passed=0
 failed=0
 failed_stages=()
@@ -43,13 +47,27 @@ build_sanitized() {
 	build build-asan -Db_sanitize=address,undefined
 }
 
-unit_tests() {
+# Nothing is compiled here: meson test builds the targets, and the programs are not needed.
+prepare_fuzzers() {
+	[[ -e build-fuzz/build.ninja ]] || CC=clang meson setup build-fuzz -Dfuzz=true -Dtests=disabled \
+		-Db_sanitize=address,undefined -Db_lundef=false
+}
+
+meson_tests() {
 	local report=$1/meson-logs/testlog.junit.xml status=0
 	rm -f "$report"
-	meson configure "$1" -Dtests=enabled || return
 	ASAN_OPTIONS=abort_on_error=1 UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1:print_stacktrace=1 \
-		meson test -C "$1" --print-errorlogs || status=$?
+		meson test -C "$@" --print-errorlogs --timeout-multiplier "$effort" || status=$?
 	cp "$report" "$reports/$1.xml" && return "$status"
+}
+
+unit_tests() {
+	meson configure "$1" -Dtests=enabled && meson_tests "$1"
+}
+
+fuzz_tests() {
+	meson_tests build-fuzz --suite fuzz \
+		--test-args="-seed=${PENSTOCK_SEED:-1} -max_total_time=$((3 * effort))"
 }
 
 system_tests() {
@@ -80,6 +98,7 @@ run_stage() {
 		{ build_plain && unit_tests build; } || status=$?
 		build_sanitized && unit_tests build-asan && return "$status"
 		;;
+	fuzz) prepare_fuzzers && fuzz_tests ;;
 	host) build_plain && system_tests build ;;
 	sanitized) build_sanitized && system_tests build-asan ;;
 	guest-*) tests/packages.sh guest && build_plain && guest_tests "${1#guest-}" ;;
@@ -102,7 +121,7 @@ stages=()
 lint=false
 while (($#)) && [[ $1 != -- ]]; do
 	case $1 in
-	unit | host | sanitized | guest-6.1 | guest-6.12 | heavy) stages+=("$1") ;;
+	unit | fuzz | host | sanitized | guest-6.1 | guest-6.12 | heavy) stages+=("$1") ;;
 	--lint) lint=true ;;
 	-h | --help) usage && exit ;;
 	*) echo "tests: no stage '$1': see $0 --help" >&2 && exit 2 ;;

@@ -1,0 +1,12 @@
+/* The text of /proc/PID/status. */
+#include "client/mount/pending.h"
+#include "tests/fuzz/fuzz.h"
+
+FUZZ(input)
+{
+	char *status = take_text(input);
+
+	if (status_shows_death(status))
+		assert(strstr(status, "Pnd:") || !strstr(status, "\nVmSize:"));
+	free(status);
+}
