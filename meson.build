@@ -44,7 +44,7 @@ subdir('client')
 # These stand here so that they are built at the top of the build folder.
 penstockd = executable('penstockd', 'server/main.c', dependencies: server, install: true)
 penstock = executable('penstock', cli_sources,
-  dependencies: [library_internals, mount],
+  dependencies: [exporter, library_internals, mount],
   install: true,
 )
 executable('mount.penstock', mount_helper_sources,

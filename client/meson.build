@@ -48,12 +48,13 @@ mount_library = static_library('mount',
   'mount/readahead.c',
   'mount/report.c',
   'mount/slots.c',
+  'mount/usage.c',
   'mount/walkers.c',
   'mount/worker.c',
-  dependencies: [core, fuse, json_c],
+  dependencies: [core, figures, fuse],
 )
 
-mount = declare_dependency(link_with: mount_library, dependencies: [core, fuse, json_c])
+mount = declare_dependency(link_with: mount_library, dependencies: [core, figures, fuse])
 
 cli_sources = files(
   'cli/bench.c',
@@ -68,7 +69,20 @@ cli_sources = files(
   'cli/mounting.c',
   'cli/source.c',
   'cli/stats.c',
+  'cli/stats_prometheus.c',
+  'cli/stats_table.c',
+  'cli/stats_target.c',
 )
+
+microhttpd = dependency('libmicrohttpd', version: '>= 0.9.71', required: get_option('prometheus'))
+exporter = declare_dependency()
+if microhttpd.found()
+  exporter = declare_dependency(
+    sources: files('cli/stats_listen.c'),
+    compile_args: '-DHAVE_MICROHTTPD',
+    dependencies: microhttpd,
+  )
+endif
 
 mount_helper_sources = files('cli/mount_helper.c', 'cli/mounting.c')
 

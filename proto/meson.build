@@ -16,11 +16,14 @@ proto_library = static_library('proto',
   'base/arena.c',
   'base/clock.c',
   'base/cpus.c',
+  'base/histogram.c',
   'base/log.c',
   'base/loop.c',
   'base/setting.c',
   'base/share.c',
   'base/sysfs.c',
+  'base/tally.c',
+  'base/text.c',
   'link/link.c',
   'link/memory.c',
   'link/rdma.c',
@@ -35,4 +38,12 @@ proto = declare_dependency(
   link_with: proto_library,
   include_directories: root,
   dependencies: proto_dependencies,
+)
+
+# Apart, so that libpenstock needs no json-c.
+figures = declare_dependency(
+  link_with: static_library('figures', 'base/figures.c', 'base/figures_json.c',
+    dependencies: [proto, json_c],
+  ),
+  dependencies: [proto, json_c],
 )

@@ -105,8 +105,9 @@ struct wire_reply {
 	uint8_t body;
 	uint16_t tag;
 	uint32_t length, checksum; /* of the data */
-	uint64_t
-		position; /* SEEK: the result; LIST: the next cursor; a stream: the data's offset */
+	/* SEEK: the result. LIST: the next cursor. Data of a stream: its offset; of a file: the
+	 * nanoseconds that it waited for the drive. */
+	uint64_t position;
 	union {
 		struct wire_attributes attributes;
 		struct wire_space space;

@@ -46,6 +46,7 @@ void job_end(struct job *job)
 	struct session *session = job->session;
 
 	return_slot(job);
+	meter_ended(job);
 	descriptor_release(job->read.descriptor);
 	descriptor_release(job->query.descriptor);
 	catalog_release(job->query.catalog);
@@ -69,6 +70,7 @@ void job_answer(struct job *job, int error)
 	job->reply.error = error;
 	if (error)
 		job->reply.length = 0;
+	meter_answered(job);
 	session_reply(job->session, job);
 }
 
@@ -246,6 +248,7 @@ int job_start(struct session *session, const struct wire_request *request, unsig
 	job->request = *request;
 	job->request.path = memcpy(job->path, request->path, request->path_length);
 	job->reply.tag = request->tag;
+	job->meter.arrived_at = session->worker->loop.now;
 	list_init(&job->link);
 	list_append(&session->jobs, &job->session_link);
 	counter_add(&session->worker->counters.requests, request->operation != WIRE_PING);
@@ -279,6 +282,7 @@ static size_t run_in_slot(struct worker *worker, struct job *job)
 	job->state = JOB_RUNNING;
 	job->read.slot = worker->free_slots[--worker->free_count];
 	job->data = job->slot = worker->arena.base + job->read.slot * SLOT_SIZE;
+	meter_dispatched(job);
 
 	if (job->read.descriptor) {
 		bool copies = job->read.descriptor->method == READ_INLINE;

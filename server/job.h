@@ -26,6 +26,7 @@ struct job {
 	struct wire_request request;
 	struct wire_reply reply;
 
+	struct job_meter meter;
 	struct ticket ticket;
 	char *slot, *data; /* the reply's data lies within the slot */
 

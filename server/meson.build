@@ -1,7 +1,6 @@
 libsystemd = dependency('libsystemd', required: get_option('systemd'))
 server_dependencies = [
-  proto,
-  json_c,
+  figures,
   libsystemd,
   dependency('inih'),
   dependency('liburing', version: '>= 2.3'),
@@ -16,6 +15,7 @@ server_library = static_library('server',
   'identity.c',
   'job.c',
   'listing.c',
+  'meter.c',
   'placement.c',
   'pool.c',
   'presence.c',

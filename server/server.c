@@ -178,6 +178,7 @@ int server_start(struct server *server, const struct settings *settings, struct 
 				   .catalog = catalog,
 				   .limits = choose_limits() };
 	arc4random_buf(&server->instance, sizeof(server->instance));
+	server->started_at = clock_now();
 	task_init(&server->housekeeping.task, keep_house);
 	task_init(&server->stream_ended, stream_ended);
 	descriptors_init(server->limits.descriptors);

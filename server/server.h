@@ -23,6 +23,7 @@ struct server_listener {
 struct server {
 	const struct settings *settings;
 	struct wire_identity instance;
+	uint64_t started_at;
 	union address aliases[ALIASES_MAX];
 	unsigned alias_count;
 	struct limits limits;

@@ -165,6 +165,7 @@ static int take_proof(struct session *session, const void *message, size_t size)
 		refuse(session, "the limit of connections is reached");
 	} else if (auth_prove(&session->transcript, &session->access.key, AUTH_SERVER, &verdict)) {
 		link_set_traffic_class(session->connection, session->hello.traffic_class);
+		meter_session_opened(session);
 		session->state = SESSION_SERVING;
 	} else {
 		return -ENOMEM;

@@ -29,6 +29,7 @@ struct session {
 	struct list jobs, streams;
 	unsigned window_used;
 	struct account account;
+	struct session_meter meter;
 
 	/* Replies with data: those that wait for the link, and those lent to it, oldest first. */
 	struct list finished, lent;

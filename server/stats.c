@@ -1,50 +1,114 @@
-/* Sums the counters of all workers. */
+/*
+ * Sums what all workers have counted. That is done in the pool, since a thousand rows would hold
+ * reads up. An export's own key gets the figures of what it opens, and nothing else.
+ */
 #include "server/stats.h"
 
 #include <errno.h>
-#include <json-c/json.h>
 
 #include "proto/base/cpus.h"
+#include "proto/base/figures.h"
 
-static void add_number(json_object *object, const char *name, uint64_t value)
+static void add_exports(struct figures *figures, const struct server *server,
+			const struct query *query)
 {
-	json_object_object_add(object, name, json_object_new_uint64(value));
+	catalog_for_each(export, query->catalog) {
+		uint64_t key = export->stream ? (uintptr_t) export->stream : export->id;
+		struct tally_copy copy;
+		struct sums sums = {};
+
+		if (!export_opens_to(export, &query->access))
+			continue;
+		for (unsigned i = 0; i < server->worker_count; i++) {
+			struct tally_table table = TALLY_TABLE(server->workers[i]->meter.exports);
+
+			if (tally_copy(tally_find(table, key), &copy) && copy.key == key)
+				sums_add(&sums, &copy.sums);
+		}
+		figures_add_row(figures, GROUP_EXPORTS, export->name, false, 0, &sums);
+		if (!query->access.everything)
+			sums_add(&figures->served, &sums);
+	}
 }
 
-static json_object *sum_counters(const struct server *server)
+static void add_addresses(struct figures *figures, enum group_index group, struct tally_table table)
 {
-	json_object *counters = json_object_new_object();
-	uint64_t sum;
+	for (unsigned i = 0; i < table.size; i++) {
+		struct tally_copy copy;
+		struct row *row;
 
-#define ADD(name)                                                       \
-	sum = 0;                                                        \
-	for (unsigned i = 0; i < server->worker_count; i++)             \
-		sum += counter_get(&server->workers[i]->counters.name); \
-	add_number(counters, #name, sum);
+		if (!tally_copy(table.places[i], &copy))
+			continue;
+		row = figures_add_row(figures, group, copy.name, false, 0, &copy.sums);
+		if (row && group == GROUP_CLIENTS && copy.used_at > row->used_at) {
+			row->used_at = copy.used_at;
+			strcpy(row->transport, copy.tag == LINK_RDMA ? "rdma" : "tcp");
+		}
+	}
+}
+
+static void add_worker(struct figures *figures, struct worker *worker)
+{
+	struct meter *meter = &worker->meter;
+
+#define ADD(name, ...) figures_add(figures, METRIC_##name, counter_get(&worker->counters.name));
 	WORKER_COUNTERS(ADD)
 #undef ADD
-	return counters;
+	figures_add(figures, METRIC_workers, 1);
+	figures_add(figures, METRIC_memory, worker->arena.size);
+	figures_add(figures, METRIC_in_flight, counter_get(&meter->in_flight));
+	figures_add(figures, METRIC_buffers_in_use, counter_get(&meter->buffers_in_use));
+	sums_add_tally(&figures->served, &meter->served);
+	add_addresses(figures, GROUP_RAILS, TALLY_TABLE(meter->rails));
+	add_addresses(figures, GROUP_CLIENTS, TALLY_TABLE(meter->clients));
+}
+
+static void add_whole_server(struct figures *figures, const struct server *server)
+{
+	for (unsigned i = 0; i < server->worker_count; i++)
+		add_worker(figures, server->workers[i]);
+	figures->values[METRIC_buffers_in_use]--; /* the one for this report */
+	figures_add(figures, METRIC_connections, server->connections);
+	figures_add(figures, METRIC_open_files, descriptors_count());
+	figures_add(figures, METRIC_cpu, cpus_time_used());
+}
+
+static void write_report(struct errand *errand)
+{
+	struct job *job = container_of(errand, struct job, errand);
+	const struct server *server = job->session->worker->server;
+	struct figures figures = { .version = PENSTOCK_VERSION };
+	char *text;
+
+	figures_add(&figures, METRIC_uptime, clock_now() - server->started_at);
+	add_exports(&figures, server, &job->query);
+	if (job->query.access.everything)
+		add_whole_server(&figures, server);
+	text = figures_encode(&figures, job->request.length);
+	if (text) {
+		job->reply.length = strlen(text);
+		memcpy(job->slot, text, job->reply.length);
+	}
+	free(text);
+	figures_destroy(&figures);
+}
+
+static void report_written(struct task *task)
+{
+	struct job *job = container_of(task, struct job, errand.finished);
+
+	job->state = JOB_RUNNING;
+	job_answer(job, job->reply.length ? 0 : -EINVAL);
 }
 
 void stats_answer(struct job *job)
 {
-	const struct server *server = job->session->worker->server;
-	json_object *document = json_object_new_object();
-	const char *text;
-	size_t length;
+	struct worker *worker = job->session->worker;
 
-	add_number(document, "workers", server->worker_count);
-	add_number(document, "memory", server->worker_count * server->workers[0]->arena.size);
-	add_number(document, "connections", server->connections);
-	add_number(document, "open_files", descriptors_count());
-	add_number(document, "cpu_nanoseconds", cpus_time_used());
-	json_object_object_add(document, "counters", sum_counters(server));
-
-	text = json_object_to_json_string_length(document, JSON_C_TO_STRING_PLAIN, &length);
-	if (text && length <= job->request.length) {
-		memcpy(job->slot, text, length);
-		job->reply.length = length;
-	}
-	json_object_put(document);
-	job_answer(job, job->reply.length ? 0 : -EINVAL);
+	job->state = JOB_IN_POOL;
+	job->query.catalog = catalog_hold(worker->catalog);
+	job->query.access = job->session->access;
+	job->errand = (struct errand){ .run = write_report, .home = &worker->loop };
+	task_init(&job->errand.finished, report_written);
+	pool_submit(&job->errand);
 }

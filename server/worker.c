@@ -188,6 +188,7 @@ void worker_destroy(struct worker *worker)
 	arena_destroy(&worker->arena);
 	scheduler_destroy(&worker->scheduler);
 	catalog_release(worker->catalog);
+	meter_destroy(&worker->meter);
 	free(worker->free_slots);
 	free(worker);
 }

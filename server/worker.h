@@ -5,21 +5,14 @@
 #pragma once
 
 #include "server/disk.h"
+#include "server/meter.h"
 #include "server/scheduler.h"
 #include "server/server.h"
 
-#define WORKER_COUNTERS(X) \
-	X(requests)        \
-	X(reads)           \
-	X(read_bytes)      \
-	X(read_errors)     \
-	X(clients_refused) \
-	X(clients_dropped)
+#define WORKER_COUNTERS(X) X(requests, , ) X(reads, , ) X(read_bytes, , ) SERVER_COUNTERS(X)
 
 struct worker_counters {
-#define DECLARE(name) counter name;
-	WORKER_COUNTERS(DECLARE)
-#undef DECLARE
+	WORKER_COUNTERS(METRIC_COUNTER)
 };
 
 struct worker {
@@ -45,6 +38,8 @@ struct worker {
 	struct scheduler scheduler;
 	struct timer dispatch;
 	unsigned *free_slots, free_count; /* a stack: the slot used last is still in the cache */
+
+	struct meter meter;
 };
 
 struct worker_plan {

@@ -22,6 +22,7 @@ unit = declare_dependency(
 
 unit_tests = {
   'address': proto,
+  'figures': figures,
   'handshake': proto,
   'inode': mount,
   'listing': core,
@@ -35,6 +36,7 @@ unit_tests = {
   'readahead': mount,
   'scheduler': server,
   'share': proto,
+  'tally': proto,
   'wire': proto,
 }
 

@@ -6,10 +6,10 @@ set -euo pipefail
 declare -A groups=(
 	[build]="build-essential meson pkg-config libfuse3-dev fuse3 liburing-dev libibverbs-dev
 		librdmacm-dev ibverbs-providers libssl-dev libisal-dev libnuma-dev libjson-c-dev
-		uthash-dev iproute2 libinih-dev libsystemd-dev scdoc"
+		uthash-dev iproute2 libinih-dev libsystemd-dev libmicrohttpd-dev scdoc"
 	[test]="libcmocka-dev python3-pytest python3-numpy clang libclang-rt-14-dev fio nftables
 		iproute2 acl rsync git strace xfsprogs btrfs-progs e2fsprogs dmsetup procps
-		python3-seccomp util-linux-extra"
+		python3-seccomp prometheus util-linux-extra"
 	[guest]="qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers"
 	[lint]="clang-format clang-tidy shellcheck flake8 mypy"
 	[bench]="build-essential python3 iproute2 fuse3 nbdkit libnbd-bin sshfs openssh-sftp-server

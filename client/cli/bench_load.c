@@ -9,7 +9,7 @@
 #define FINE_BITS 7
 #define BUCKETS ((64 - FINE_BITS + 1) << FINE_BITS)
 
-struct tally {
+struct score {
 	uint64_t reads, total_latency;
 	uint64_t buckets[BUCKETS];
 };
@@ -25,7 +25,7 @@ struct runner {
 	uint64_t deadline;
 	uint64_t submitted_at[DEPTH_MAX];
 
-	struct tally tally;
+	struct score score;
 	int error;
 	struct failure failure;
 };
@@ -44,13 +44,13 @@ static double middle_of(unsigned bucket)
 	return ldexp(bucket - (shift << FINE_BITS) + 0.5, (int)shift);
 }
 
-static double percentile(const struct tally *tally, double share)
+static double percentile(const struct score *score, double share)
 {
-	uint64_t rank = (uint64_t)ceil(share * (double)tally->reads), below = tally->buckets[0];
+	uint64_t rank = (uint64_t)ceil(share * (double)score->reads), below = score->buckets[0];
 	unsigned bucket = 0;
 
 	while (below < rank)
-		below += tally->buckets[++bucket];
+		below += score->buckets[++bucket];
 	return middle_of(bucket);
 }
 
@@ -85,9 +85,9 @@ static int count_read(struct runner *runner, const struct penstock_completion *c
 		return (int)completion->result;
 	if ((uint64_t)completion->result < runner->load->block)
 		return library_fail(-ENODATA, "a file has shrunk during the run; run it again");
-	runner->tally.reads++;
-	runner->tally.total_latency += latency;
-	runner->tally.buckets[bucket_of(latency)]++;
+	runner->score.reads++;
+	runner->score.total_latency += latency;
+	runner->score.buckets[bucket_of(latency)]++;
 	return 0;
 }
 
@@ -134,15 +134,15 @@ static int start(struct runner *runner, unsigned index)
 static void summarize(const struct load *load, unsigned runner_count, struct step *step)
 {
 	static const double shares[LATENCIES] = { [LATENCY_P50] = 0.5, 0.9, 0.99, 0.999 };
-	struct tally *sum = &load->runners[0].tally;
+	struct score *sum = &load->runners[0].score;
 
 	for (unsigned i = 1; i < runner_count; i++) {
-		const struct tally *tally = &load->runners[i].tally;
+		const struct score *score = &load->runners[i].score;
 
-		sum->reads += tally->reads;
-		sum->total_latency += tally->total_latency;
+		sum->reads += score->reads;
+		sum->total_latency += score->total_latency;
 		for (unsigned bucket = 0; bucket < BUCKETS; bucket++)
-			sum->buckets[bucket] += tally->buckets[bucket];
+			sum->buckets[bucket] += score->buckets[bucket];
 	}
 	step->reads = sum->reads;
 	step->bytes = sum->reads * load->block;
@@ -161,7 +161,7 @@ int load_run(struct load *load, uint64_t duration, struct step *step)
 	while (started < count && !error) {
 		struct runner *runner = &load->runners[started];
 
-		memset(&runner->tally, 0, sizeof(runner->tally));
+		memset(&runner->score, 0, sizeof(runner->score));
 		runner->in_flight = (step->in_flight + started) / count;
 		runner->deadline = began + duration;
 		runner->buffers = buffers;

@@ -1,6 +1,7 @@
 /* The figures of penstock bench, as a table or as JSON. */
 #include <inttypes.h>
 #include <json-c/json.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "client/cli/bench.h"
@@ -23,7 +24,7 @@ static double rate(const struct step *step)
 
 static double milliseconds_per_gib(const struct step *step, uint64_t cpu)
 {
-	return (double)cpu / MILLISECOND * GIB / (double)step->bytes;
+	return cpu ? (double)cpu / MILLISECOND * GIB / (double)step->bytes : NAN;
 }
 
 static double peak_rate(const struct step *steps, unsigned count)
@@ -88,7 +89,8 @@ static void add_figure(json_object *object, const char *name, double value)
 	char text[32];
 
 	snprintf(text, sizeof(text), "%.6g", value);
-	json_object_object_add(object, name, json_object_new_double_s(value, text));
+	json_object_object_add(object, name,
+			       isnan(value) ? NULL : json_object_new_double_s(value, text));
 }
 
 static json_object *describe_step(const struct step *step)

@@ -7,26 +7,15 @@
 
 #include "client/core/options.h"
 #include "proto/auth.h"
+#include "proto/base/tally.h"
 #include "proto/link/link.h"
 
 #define RAILS_MAX (1 + SETTING_TEXTS_MAX)
 #define RAIL_ADDRESSES_MAX 4
 
-#define CLIENT_COUNTERS(X)                           \
-	X(requests) /* round trips, without pings */ \
-	X(reads)                                     \
-	X(read_bytes)                                \
-	X(checksummed_bytes)                         \
-	X(checksum_errors)                           \
-	X(resends)                                   \
-	X(reopens)                                   \
-	X(errors)
-
 struct client_counters {
-#define DECLARE(name) counter name;
-	CLIENT_COUNTERS(DECLARE)
-#undef DECLARE
-	counter rail_bytes[RAILS_MAX];
+	CLIENT_COUNTERS(METRIC_COUNTER)
+	struct tally rails[RAILS_MAX];
 };
 
 /* What the log last said of a rail. The first two are the kinds of link. */

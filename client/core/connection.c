@@ -226,6 +226,7 @@ void connection_send(struct connection *connection, struct request *request)
 		link_expose(connection->link, request->region, next_bytes(request),
 			    &wire.remote_key, &wire.remote_address);
 	request->asked = wire.length;
+	request->sent_at = connection->queue->loop->now;
 	request->window_cost = link_message_cost(WIRE_REQUEST_SIZE + wire.path_length);
 	connection->requests[wire.tag] = request;
 	connection->bytes_in_flight += wire.length;
@@ -265,6 +266,23 @@ static void *payload_place(struct link *link, const void *message, size_t size, 
 	return request ? next_bytes(request) : NULL;
 }
 
+static void count_read(const struct connection *connection, struct request *request,
+		       const struct wire_reply *reply)
+{
+	struct queue *queue = connection->queue;
+	struct tally *rail = &queue->counters.rails[connection->route - queue->client->routes];
+	struct outcome outcome = { reply->length, queue->loop->now - request->sent_at,
+				   reply->error == -EIO };
+	uint64_t at_drive = request->stream_connection ? 0 : MIN(reply->position, outcome.latency);
+
+	if ((request->operation != WIRE_READ && request->operation != WIRE_OPEN) ||
+	    (!outcome.bytes && !outcome.failed))
+		return;
+	request->drive_time += at_drive;
+	tally_read(rail, &outcome);
+	tally_wait(rail, outcome.latency, at_drive);
+}
+
 static void complete(struct connection *connection, struct request *request,
 		     const struct wire_reply *reply)
 {
@@ -282,8 +300,7 @@ static void complete(struct connection *connection, struct request *request,
 		request->stream_connection = connection->id;
 		connection->carries_stream = true;
 	}
-	counter_add(&queue->counters.rail_bytes[connection->route - queue->client->routes],
-		    reply->length);
+	count_read(connection, request, reply);
 	counter_add(&queue->counters.checksummed_bytes, checked ? reply->length : 0);
 	queue_returned(queue, request, reply,
 		       checked && crc32c(next_bytes(request), reply->length) != reply->checksum);

@@ -30,6 +30,7 @@ static struct list *list_of(struct queue *queue, const struct request *request)
 static void finish(struct queue *queue, struct request *request, int error)
 {
 	request->error = error;
+	request->finished_at = queue->loop->now;
 	counter_add(&queue->counters.errors, error == -EIO || error == -ETIMEDOUT);
 	request->done(request);
 }
@@ -42,7 +43,8 @@ void queue_wake(struct queue *queue)
 
 void queue_submit(struct queue *queue, struct request *request)
 {
-	request->received = 0;
+	request->received = request->drive_time = 0;
+	request->submitted_at = queue->loop->now;
 	request->mismatches = 0;
 	request->reopening = false;
 	/* Lookups that hang must not use up the tags of the same export's reads, nor the reverse.

@@ -31,10 +31,11 @@ struct request {
 	int error;
 	uint64_t received; /* for a READ of a file, less than the length only at its end */
 	struct wire_reply reply;
+	uint64_t submitted_at, finished_at, drive_time;
 
 	/* The queue's own. */
 	struct list link;
-	uint64_t lane;
+	uint64_t lane, sent_at;
 	uint32_t asked;
 	uint8_t window_cost, mismatches;
 	bool reopening;

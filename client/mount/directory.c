@@ -230,7 +230,7 @@ void operation_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *
 	}
 	directory = directory_of(info);
 	page = (struct report_page){ .offset = ((const struct report_page *)input)->offset };
-	fresh = page.offset ? NULL : report_create(mount);
+	fresh = page.offset ? NULL : report_create(mount, fuse_req_ctx(request)->uid);
 
 	pthread_mutex_lock(&mount->lock);
 	if (!page.offset) {

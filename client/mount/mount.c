@@ -187,6 +187,7 @@ int mount_run(struct client *client, const char *directory, void (*ready)(void),
 	mount->options = &client->options;
 	mount->owner = getuid();
 	mount->group = getgid();
+	mount->started_at = clock_now();
 	/* Looking at another process takes the right to trace it, and a refusal may raise alarms.
 	 */
 	mount->intents.blind_until = geteuid() ? NEVER : 0;

@@ -5,20 +5,13 @@
 #include "client/mount/intent.h"
 #include "client/mount/pending.h"
 #include "client/mount/prefetch.h"
+#include "client/mount/usage.h"
 #include "client/mount/walkers.h"
 
 #define OPEN_LOCKS 64
 
-#define MOUNT_COUNTERS(X)  \
-	X(fuse_requests)   \
-	X(fuse_reads)      \
-	X(fuse_read_bytes) \
-	X(read_ahead_hits)
-
 struct mount_counters {
-#define DECLARE(name) counter name;
-	MOUNT_COUNTERS(DECLARE)
-#undef DECLARE
+	MOUNT_COUNTERS(METRIC_COUNTER)
 };
 
 /* Workers are alike: each reads /dev/fuse and has a queue, and answers whatever it completes. */
@@ -32,6 +25,7 @@ struct worker {
 	struct mount_counters counters;
 	pthread_t thread;
 	bool started;
+	struct usage usage;
 };
 
 struct mount {
@@ -41,6 +35,7 @@ struct mount {
 	bool maps_direct_io; /* the kernel can mmap a file that bypasses the page cache */
 	uid_t owner;
 	gid_t group;
+	uint64_t started_at;
 
 	struct inodes inodes;
 	struct slots slots;

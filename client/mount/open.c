@@ -136,6 +136,8 @@ static void grant_open(struct mount *mount, fuse_req_t request, struct inode *in
 	open = attach(mount, inode);
 	if (open) {
 		info->keep_cache = inode->proven || (reply && store_pages(mount, open, reply));
+		if (info->keep_cache && !inode->proven)
+			usage_stored(this_worker, open->file, request, reply);
 		if (!info->keep_cache)
 			forget_reader(mount, &open->file->page_cache_reader);
 		if (reply)

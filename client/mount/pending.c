@@ -166,6 +166,7 @@ static void time_out(struct watchdog *watchdog, struct pending *pending)
 {
 	size_t index = pending->caller % ARRAY_SIZE(watchdog->timed_out);
 
+	counter_add(&watchdog->timeouts, !pending->fall_back);
 	if (!pending->fall_back)
 		log_unless_repeated("requests fail with EIO: the server has not answered them "
 				    "within timeout=%g",

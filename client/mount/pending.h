@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "proto/base/counter.h"
 #include "proto/base/list.h"
 
 struct pending {
@@ -27,6 +28,7 @@ struct watchdog {
 	pthread_mutex_t lock;
 	struct list waiting; /* oldest first */
 	uint64_t timeout;
+	counter timeouts;
 	struct {
 		pid_t caller;
 		uint64_t at;

@@ -19,6 +19,7 @@ struct part {
 struct reading {
 	struct file *file;
 	uint64_t offset, length;
+	struct asker asker;
 	struct part parts[PARTS_MAX];
 	unsigned part_count, awaited;
 	struct list link; /* among those that are ready */
@@ -137,6 +138,7 @@ static void reply(struct worker *worker, const struct reading *reading, fuse_req
 				       fetched->error == -ESTALE || fetched->error == -EACCES
 					       ? -fetched->error
 					       : EIO);
+			usage_served(worker, reading->file, &reading->asker, fetched->error);
 			return;
 		}
 		vector[count] = (struct iovec){ part->slot->data + skipped,
@@ -145,6 +147,7 @@ static void reply(struct worker *worker, const struct reading *reading, fuse_req
 	}
 	counter_add(&worker->counters.fuse_read_bytes, total);
 	fuse_reply_iov(request, vector, (int)count);
+	usage_served(worker, reading->file, &reading->asker, (ssize_t)total);
 }
 
 /* All its parts have landed. */
@@ -181,6 +184,7 @@ static void landed(struct request *request)
 	struct list ready;
 
 	list_init(&ready);
+	usage_landed(worker, slot);
 	file_release(slot->file);
 	slots_lock(slots);
 	slot_returned(slots, slot, worker->loop.now);
@@ -206,6 +210,7 @@ static bool gather(struct worker *worker, struct reading *reading, struct stream
 		uint64_t length = MIN(end, slot->request.offset + slot->request.length) - at;
 
 		add_part(reading, slot, at, length);
+		usage_consumed(worker, reading->file, slot, at + length);
 		prefetch_consume(&mount->prefetch, stream, slot, length);
 		at += length;
 	}
@@ -284,6 +289,7 @@ void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 	reading->offset = offset;
 	reading->length = MIN(size, file_size - offset);
 	reading->request = request;
+	reading->asker = usage_asker(worker, request);
 	reading->pending.kernel_retries = !info->lock_owner;
 	hit = start(worker, reading, *reader, file_size);
 	slots_unlock(&worker->mount->slots);

@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 #include <sys/ioctl.h>
+#include <sys/types.h>
 
 struct mount;
 
@@ -11,7 +12,8 @@ struct report_page {
 	char text[8188]; /* out: terminated, and empty past the end */
 };
 
+#define REPORT_SIZE_MAX (1 << 20)
 #define REPORT_IOCTL _IOWR(0xb9, 0x74, struct report_page)
 
-/* Allocated text, or NULL. */
-char *report_create(struct mount *mount);
+/* Allocated text, or NULL. Only root and the mount's owner see others' processes and files. */
+char *report_create(struct mount *mount, uid_t viewer);

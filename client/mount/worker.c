@@ -123,6 +123,7 @@ void workers_destroy(struct mount *mount)
 		tidy(&worker->tidy); /* ends the claims, which are all abandoned by now */
 		queue_destroy(worker->queue);
 		loop_destroy(&worker->loop);
+		usage_destroy(&worker->usage);
 		free(worker->buffer.mem);
 	}
 	free(mount->workers);

@@ -15,3 +15,9 @@ static inline uint64_t clock_deadline(uint64_t start, uint64_t limit)
 {
 	return limit ? start + limit : NEVER;
 }
+
+/* When what began at @start ended: a loop's time @now, unless that has stood still since. */
+static inline uint64_t clock_after(uint64_t start, uint64_t now)
+{
+	return now > start ? now : clock_now();
+}

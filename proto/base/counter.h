@@ -11,7 +11,12 @@ static inline uint64_t counter_get(const counter *value)
 	return atomic_load_explicit((counter *)value, memory_order_relaxed);
 }
 
+static inline void counter_set(counter *value, uint64_t amount)
+{
+	atomic_store_explicit(value, amount, memory_order_relaxed);
+}
+
 static inline void counter_add(counter *value, uint64_t amount)
 {
-	atomic_store_explicit(value, counter_get(value) + amount, memory_order_relaxed);
+	counter_set(value, counter_get(value) + amount);
 }
