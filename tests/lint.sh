@@ -20,7 +20,7 @@ check_format() {
 }
 
 check_compiler() {
-	configure && ninja --quiet -C build-lint all meson-test-prereq
+	configure && ninja --quiet -C build-lint all meson-test-prereq instruments
 }
 
 # One file at a time: given several, the analyzer takes each va_list after the first for unset.

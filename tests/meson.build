@@ -88,3 +88,5 @@ test('simulation',
 if get_option('fuzz')
   subdir('fuzz')
 endif
+
+subdir('bench')

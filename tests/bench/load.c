@@ -2,8 +2,8 @@
  * The benchmark's load generator: processes that read one file in a pattern, or many files whole,
  * until the data or the time runs out. Prints "BYTES OPERATIONS SECONDS".
  *
- * Every cache line read is touched. With --original, it is also compared with the same place in
- * that file or folder.
+ * Every cache line read is touched, unless --touch gives another step. With --original, all is also
+ * compared with the same place in that file or folder.
  */
 #include <err.h>
 #include <fcntl.h>
@@ -38,10 +38,12 @@ struct job {
 	size_t name_count;
 	enum order order;
 	size_t block;
+	size_t touch_step;
 	size_t readers;
 	double seconds;
 	int open_flags;
 	bool mapped;
+	bool together; /* each reader reads all of the file, not a part of its own */
 };
 
 /* In memory shared with the parent. */
@@ -106,7 +108,7 @@ static void consume(const struct job *job, struct reader *reader, const unsigned
 {
 	unsigned int sum = 0;
 
-	for (size_t at = 0; at < length; at += CACHE_LINE)
+	for (size_t at = 0; at < length; at += job->touch_step)
 		sum += data[at];
 	reader->sum += sum;
 	reader->bytes += length;
@@ -144,19 +146,25 @@ static uint32_t *shuffle(size_t count, unsigned int seed)
 	return numbers;
 }
 
-/* Each reader has its own part of the file, so none is served by what another fetched. */
+/* With a part of the file for each reader, none is served by what another fetched. */
+static size_t part_count(const struct job *job)
+{
+	return job->together ? 1 : job->readers;
+}
+
 static void read_blocks(const struct job *job, struct reader *reader, const uint32_t *shuffled,
 			size_t share)
 {
 	int file = open_at(AT_FDCWD, job->path, job->open_flags);
 	int original = open_original(job);
-	size_t size = share * job->readers * job->block;
+	size_t size = share * part_count(job) * job->block;
+	size_t first = reader->number % part_count(job) * share;
 	size_t steps = job->order == STRIDED ? share / STRIDE_BLOCKS : share;
 	const unsigned char *mapping = job->mapped ? map(size, PROT_READ, MAP_SHARED, file) : NULL;
 
 	for (size_t step = 0; step < steps && now() < reader->deadline; step++) {
 		size_t index = choose_block(job->order, step, shuffled, share);
-		off_t offset = (off_t)((reader->number * share + index) * job->block);
+		off_t offset = (off_t)((first + index) * job->block);
 
 		if (!mapping && read_at(file, reader->buffer, job->block, offset) != job->block)
 			errx(1, "%s: short read at %jd", job->path, (intmax_t)offset);
@@ -198,7 +206,7 @@ static size_t blocks_for_each_reader(const struct job *job)
 	if (size < (off_t)(job->block * job->readers))
 		errx(1, "%s: too small for %zu readers", job->path, job->readers);
 	close(file);
-	return size / job->block / job->readers;
+	return size / job->block / part_count(job);
 }
 
 static void run(const struct job *job)
@@ -243,7 +251,8 @@ static void run(const struct job *job)
 static _Noreturn void usage(void)
 {
 	errx(2, "usage: load [--order ORDER] [--block BYTES] [--readers N] [--seconds TIME] "
-		"[--direct] [--mmap] [--original PATH] FILE | FOLDER NAME...");
+		"[--touch BYTES] [--together] [--direct] [--mmap] [--original PATH] "
+		"FILE | FOLDER NAME...");
 }
 
 static enum order parse_order(const char *name)
@@ -262,11 +271,13 @@ int main(int argc, char **argv)
 		{ "readers", required_argument, NULL, 'r' },
 		{ "seconds", required_argument, NULL, 's' },
 		{ "original", required_argument, NULL, 'c' },
+		{ "touch", required_argument, NULL, 't' },
+		{ "together", no_argument, NULL, 'a' },
 		{ "direct", no_argument, NULL, 'd' },
 		{ "mmap", no_argument, NULL, 'm' },
 		{ NULL, 0, NULL, 0 },
 	};
-	struct job job = { .block = 1 << 20, .readers = 1, .seconds = 1 };
+	struct job job = { .block = 1 << 20, .touch_step = CACHE_LINE, .readers = 1, .seconds = 1 };
 	int option;
 
 	while ((option = getopt_long(argc, argv, "", options, NULL)) != -1) {
@@ -286,6 +297,12 @@ int main(int argc, char **argv)
 		case 'c':
 			job.original = optarg;
 			break;
+		case 't':
+			job.touch_step = strtoul(optarg, NULL, 10);
+			break;
+		case 'a':
+			job.together = true;
+			break;
 		case 'd':
 			job.open_flags = O_DIRECT;
 			break;
@@ -296,7 +313,7 @@ int main(int argc, char **argv)
 			usage();
 		}
 	}
-	if (optind == argc || !job.block || !job.readers)
+	if (optind == argc || !job.block || !job.touch_step || !job.readers)
 		usage();
 	job.path = argv[optind];
 	job.names = argv + optind + 1;

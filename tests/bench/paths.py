@@ -1,0 +1,193 @@
+#!/usr/bin/python3
+"""Measures what each end costs by itself, beside the least that its job could cost.
+
+  server  penstockd with no wire, beside bare io_uring loops: random direct reads of 1 MiB
+  client  the mount with no wire, beside a bare libfuse file system that replies from memory
+  rdma    system calls, work requests and wake-ups of a stream, counted in the QEMU guest
+
+Runs are interleaved, and figures are medians. It needs root.
+"""
+import argparse
+import contextlib
+import os
+import signal
+import statistics
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Callable, Optional
+
+import data
+from machine import Failure, Session, run, started
+from report import figure
+from run import ENDINGS, HERE, ROOT, positive, unwind
+from workloads import Sample
+
+
+@dataclass
+class Line:
+    title: str
+    measure: Callable  # gives a Sample
+    beside: Optional["Line"] = None
+    goal: str = ""
+    costs: list = field(default_factory=list)
+    speeds: list = field(default_factory=list)
+
+
+def summary(figures):
+    middle = statistics.median(figures)
+    return f"{figure(middle)} ±{(max(figures) - min(figures)) / 2 / middle:4.0%}"
+
+
+def ratio(figures, others):
+    return statistics.median(figures) / statistics.median(others)
+
+
+def compare(heading, lines, runs):
+    for number in range(runs):
+        for turn in range(len(lines)):
+            line = lines[(number + turn) % len(lines)]
+            sample = line.measure()
+            line.costs.append(sample.daemon_cpu * 1e6 * data.MIB / sample.bytes)
+            line.speeds.append(sample.bytes / sample.seconds / 1e9)
+    print(f"\n{heading:44} {'CPU us/MiB':>11} {'GB/s':>11}  beside    CPU  speed")
+    for number, line in enumerate(lines, 1):
+        verdict = line.beside and (
+            f"line {lines.index(line.beside) + 1} {ratio(line.costs, line.beside.costs):5.2f}x "
+            f"{ratio(line.speeds, line.beside.speeds):5.2f}x  {line.goal and 'goal: '}{line.goal}")
+        print(f"{number} {line.title:42} {summary(line.costs):>11} {summary(line.speeds):>11}  "
+              f"{verdict or ''}".rstrip(), flush=True)
+
+
+def server_path(arguments, scratch, key):
+    # On one core the server never spins, as it would not with drives that kept it busy.
+    one_core = "taskset", "--cpu-list", max(os.sched_getaffinity(0))
+
+    def metered(*command):
+        size, seconds, cpu = run(*command).split()
+        return Sample(float(seconds), int(size), daemon_cpu=float(cpu))
+
+    def ring(operation, pages):
+        return partial(metered, *one_core, arguments.programs / "bare-ring", operation, pages,
+                       arguments.seconds, served.drive)
+
+    def server(clients, exports, cores=one_core):
+        return partial(
+            metered, *cores, "env", f"PENSTOCK_BENCH_CLIENTS={clients}",
+            f"PENSTOCK_BENCH_EXPORTS={exports}", f"PENSTOCK_BENCH_SECONDS={arguments.seconds}",
+            arguments.programs / "wireless-penstockd", "--transport", "rdma", "--listen",
+            "127.0.0.1", "--workers", 1, "--key", key,
+            *(f"{number}={served.drive}" for number in range(exports)))
+
+    with data.in_folder(arguments.disk, arguments.size * data.MIB, {"large"},
+                        arguments.keep) as served:
+        published = Line("READ_FIXED, 4 KiB pages (published design)", ring("fixed", "small"))
+        ours = Line("penstockd", server(1, 1), published, "CPU 0.5x")
+        compare("The server's path, 32 reads for each client", [
+            published,
+            Line("READ, 4 KiB pages", ring("plain", "small"), published),
+            Line("READ_FIXED, huge pages", ring("fixed", "huge"), published),
+            ours,
+            Line("penstockd, free to spin while it waits", server(1, 1, ()), published),
+            Line("penstockd, 100 clients", server(100, 1), ours, "flat"),
+            Line("penstockd, 64 exports", server(1, 64), ours, "flat"),
+            Line("penstockd, 100 clients, 64 exports", server(100, 64), ours, "flat"),
+        ], arguments.runs)
+
+
+def client_path(arguments, scratch, key):
+    def bare(threads):
+        session = sessions.enter_context(Session(scratch))
+        session.fuse(arguments.programs / "bare-fuse", threads, session.mountpoint)
+        return session
+
+    def mount(*options):
+        session = sessions.enter_context(Session(scratch))
+        session.fuse(arguments.programs / "wireless-penstock", "mount", "127.0.0.1:/",
+                     session.mountpoint, "-f", "-o",
+                     ",".join([f"key={key}", "transport=rdma", *options]))
+        return session
+
+    def read(session, block, readers):
+        before = session.cpu_seconds()
+        size, _, seconds = run(arguments.programs / "load", "--block", block, "--touch", block,
+                               "--readers", readers, "--seconds", arguments.seconds,
+                               session.mountpoint / "drive").split()
+        return Sample(float(seconds), int(size), daemon_cpu=session.cpu_seconds() - before)
+
+    with contextlib.ExitStack() as sessions:
+        bare_one, bare_two = bare(1), bare(2)
+        usual, sleeping, one, two = (mount(*options) for options in (
+            [], ["poll=0"], ["threads=1"], ["threads=2"]))
+        for kibibytes in 1024, 128:
+            load = partial(partial, read, block=kibibytes << 10, readers=1)
+            least = Line("bare FUSE", load(bare_one))
+            compare(f"The client's path, one reader of {kibibytes} KiB", [
+                least,
+                Line("mount", load(usual), least, "CPU 1.2x"),
+                Line("mount, poll=0", load(sleeping), least, "CPU 1.2x"),
+            ], arguments.runs)
+        load = partial(partial, read, block=data.MIB, readers=8)
+        least = Line("bare FUSE, one thread", load(bare_one))
+        single = Line("mount, threads=1", load(one), least, "CPU 1.2x")
+        compare("The client's path, 8 readers of 1024 KiB", [
+            least,
+            Line("bare FUSE, two threads", load(bare_two), least),
+            single,
+            Line("mount, threads=2", load(two), single, "speed 1.7x"),
+        ], arguments.runs)
+
+
+def rdma_counts(arguments, scratch, key):
+    with started([ROOT / "tests/guest/run.sh", "--kernel", arguments.kernel, sys.executable,
+                  HERE / "rdma_counts.py", arguments.build, arguments.runs], grace=10) as guest:
+        if guest.wait():
+            raise Failure("the counting in the guest failed")
+
+
+PARTS = {"server": server_path, "client": client_path, "rdma": rdma_counts}
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__,
+                                     formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (all)")
+    add("--runs", type=positive(int), default=5, help="of each (5)")
+    add("--seconds", type=positive(float), default=0.4, help="of each timed run (0.4)")
+    add("--size", type=positive(int), default=384, metavar="MIB", help="of the server's file (384)")
+    add("--disk", type=Path, default="/var/tmp", metavar="DIR", help="a folder on disk (/var/tmp)")
+    add("--keep", action="store_true", help="reuse and keep penstock-bench-data in that folder")
+    add("--kernel", default="6.12", help="the guest's: 6.1 or 6.12")
+    add("--build", type=Path, default=ROOT / "build", metavar="DIR", help="build folder (build)")
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        if part not in PARTS:
+            parser.error(f"no part '{part}': choose from {', '.join(PARTS)}")
+    if os.geteuid():
+        parser.error("pinning buffers and mounting need root: use sudo")
+    arguments.build = arguments.build.resolve()
+    arguments.programs = arguments.build / "tests/bench"
+    return arguments
+
+
+def main():
+    arguments = parse_arguments()
+    for ending in ENDINGS:
+        signal.signal(ending, unwind)
+    try:
+        run("ninja", "-C", arguments.build, "instruments")
+        with tempfile.TemporaryDirectory(prefix="penstock-bench-") as scratch:
+            key = os.environ["PENSTOCK_BENCH_KEY"] = f"{scratch}/key"
+            run(arguments.build / "penstock", "keygen", key)
+            print(f"Median of {arguments.runs} ± half the range.", flush=True)
+            for part in arguments.parts or PARTS:
+                PARTS[part](arguments, Path(scratch), key)
+    except (Failure, OSError) as error:
+        return f"bench: {error}"
+
+
+if __name__ == "__main__":
+    sys.exit(main())
