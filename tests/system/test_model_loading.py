@@ -1,0 +1,78 @@
+"""Model loaders map large files, from many processes and at random. Counted in bytes fetched."""
+
+import hashlib
+import mmap
+import random
+
+import pytest
+
+from support.data import assert_pattern, let_age, open_raw, read_at, write_pattern
+from support.machine import KIB, MIB, scaled
+
+SIZE = scaled(64, 16) * MIB
+PAGE = 4 * KIB
+either_export = pytest.mark.parametrize("path", ["tree/weights", "drive"])
+either_mapping = pytest.mark.parametrize("flags", [mmap.MAP_SHARED, mmap.MAP_PRIVATE],
+                                         ids=["shared", "private"])
+
+
+@pytest.fixture(scope="module")
+def weights(module_rig):
+    weights = write_pattern(module_rig.directory() / "weights", SIZE)
+    let_age(weights)
+    return weights
+
+
+@pytest.fixture(scope="module")
+def server(module_rig, weights):
+    return module_rig.serve(f"tree={weights.parent}", f"drive={weights}")
+
+
+@pytest.fixture
+def mount(rig, server):
+    return rig.mount(server)
+
+
+def map_file(path, flags):
+    with open_raw(path) as file:
+        return mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ)
+
+
+def far_apart():
+    """Pages in no order, none of which is near enough to another to be fetched with it."""
+    offsets = [start + 77 * PAGE for start in range(MIB, SIZE, MIB)]
+    random.Random(1).shuffle(offsets)
+    return offsets
+
+
+@either_mapping
+def test_eight_processes_that_map_one_file_fetch_it_once(rig, mount, weights, flags):
+    def load():
+        return hashlib.md5(map_file(mount / "tree/weights", flags)).digest()
+
+    with mount.counting() as growth:
+        loaders = [rig.fork(load) for _ in range(8)]
+        digests = {loader.result() for loader in loaders}
+    assert digests == {hashlib.md5(weights.read_bytes()).digest()}
+    assert growth["read_bytes"] == SIZE
+
+
+@either_export
+@either_mapping
+def test_a_random_touch_of_a_mapping_fetches_at_most_256_kib(rig, mount, path, flags):
+    def touch():
+        mapping = map_file(mount / path, flags)
+        for offset in far_apart():
+            assert_pattern(mapping[offset:offset + PAGE], "weights", PAGE, offset)
+
+    with mount.counting() as growth:
+        rig.fork(touch).result()
+    assert PAGE <= growth["read_bytes"] / len(far_apart()) <= 256 * KIB
+
+
+@either_export
+def test_a_random_buffered_pread_fetches_at_most_16_kib(mount, path):
+    with mount.counting() as growth, open_raw(mount / path) as file:
+        for offset in far_apart():
+            assert_pattern(read_at(file, PAGE, offset), "weights", PAGE, offset)
+    assert PAGE <= growth["read_bytes"] / len(far_apart()) <= 16 * KIB
