@@ -31,5 +31,5 @@ struct command {
 	int (*run)(struct invocation *invocation, struct failure *failure);
 };
 
-extern const struct command bench_command, cat_command, keygen_command, ls_command, mount_command,
-	stats_command;
+extern const struct command bench_command, cat_command, doctor_command, keygen_command, ls_command,
+	mount_command, stats_command;

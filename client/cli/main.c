@@ -7,7 +7,8 @@
 #define FLAGS_MAX 16
 
 static const struct command *const commands[] = {
-	&mount_command, &cat_command, &ls_command, &bench_command, &stats_command, &keygen_command,
+	&mount_command, &cat_command,    &ls_command,     &bench_command,
+	&stats_command, &doctor_command, &keygen_command,
 };
 
 static const char options_help[] =

@@ -20,7 +20,7 @@ from support.checks import assert_refused, fails_with
 from support.configs import serve_config
 from support.daemons import Daemon, free_port
 from support.data import SECTOR, open_raw, read_at, read_range, sparse_file, write_pattern
-from support.machine import ADDRESS, IN_GUEST, KIB, MIB, PATIENCE, REPOSITORY, TRANSPORT
+from support.machine import ADDRESS, IN_GUEST, KIB, MIB, PATIENCE, REPOSITORY, TRANSPORT, scaled
 from support.processes import acting_as, run
 from support.waiting import wait_for
 
@@ -28,6 +28,8 @@ SIZE = 2 * MIB
 ODD_NAME = os.fsdecode(b'a"b\\c\n\x1b[2J\xff\xc2\x9b\xc3\xa9')
 ODD_NAME_SHOWN = r'a"b\x5cc\x0a\x1b[2J\xff\xc2\x9b' + "é"
 ALERTS = REPOSITORY / "examples/prometheus/alerts.yml"
+# For what is slow in the guest, and does not depend on the transport.
+heavy_in_guest = pytest.mark.heavy if IN_GUEST else lambda test: test
 
 
 @pytest.fixture(scope="module")
@@ -129,11 +131,12 @@ def test_a_slow_drive_is_blamed_and_a_dead_one_counted(rig, exports):
     run("dmsetup", "create", name, "--uuid", name, input=(
         f"0 {sectors} delay {rig.loop(exports[0])} 0 200\n{sectors} {sectors} error".encode()))
     rig.defer(run, "dmsetup", "remove", "--retry", name)
-    mount = rig.share(f"slow={os.path.realpath(f'/dev/mapper/{name}')}", depth=4)
+    server = rig.serve(f"slow={os.path.realpath(f'/dev/mapper/{name}')}", "--memory", "4M")
+    mount = rig.mount(server, depth=4)
     read_pieces(mount / "slow", 2)
     with fails_with(errno.EIO):
         read_range(mount / "slow", 4 * KIB, SIZE, direct=True)
-    for stats in mount.stats(), server_stats(rig, mount.server):
+    for stats in mount.stats(), server_stats(rig, server):
         for row in stats["served"], *stats["exports"], *stats["rails"]:
             assert waits(row)["drive"] > max(0.38, waits(row)["network"])
             assert row["errors"] == 1
@@ -147,6 +150,7 @@ def test_an_export_that_is_away_counts_errors(rig, exports):
     assert errors["away"] > errors["here"] == 0
 
 
+@heavy_in_guest
 def test_a_slow_reader_is_blamed_and_what_it_leaves_is_waste(rig, server):
     mount = rig.mount(server, cache="none", depth=8)
     with open_raw(mount / "image") as file:
@@ -163,6 +167,7 @@ def test_a_slow_reader_is_blamed_and_what_it_leaves_is_waste(rig, server):
     assert stats["counters"]["read_ahead_hits"] > 0
 
 
+@heavy_in_guest
 def test_a_user_sees_no_other_users_processes_and_files(rig, server):
     mount = rig.mount(server, "/tree", depth=4)
     (mount / ODD_NAME).read_bytes()
@@ -175,6 +180,7 @@ def test_a_user_sees_no_other_users_processes_and_files(rig, server):
     assert (other["files"], other["processes"], other["served"]["bytes"]) == ([], [], 8 * KIB)
 
 
+@heavy_in_guest
 def test_an_exports_key_learns_nothing_of_the_rest(rig, exports):
     team = rig.new_key()
     server = serve_config(rig, {"ours": (exports[0], team), "theirs": exports[0]}, "--memory", "8M")
@@ -213,6 +219,7 @@ def busy_mount(module_rig, server):
     return mount
 
 
+@heavy_in_guest
 def test_the_table_shows_rates_and_no_escapes(rig, server, busy_mount):
     def table(*target):
         result = rig.run("penstock", "stats", *target, "--interval", 0.3)
@@ -228,6 +235,7 @@ def test_the_table_shows_rates_and_no_escapes(rig, server, busy_mount):
         assert 0 < int(reads) <= 110 and float(rate) == pytest.approx(4 * int(reads), abs=3)
 
 
+@heavy_in_guest
 def test_watch_repaints_within_the_terminal(rig, busy_mount):
     ours, terminal = pty.openpty()
     rig.defer(os.close, ours)
@@ -262,10 +270,12 @@ class Exporter(Daemon):
                 (line.rsplit(" ", 1) for line in self.get().splitlines() if line[0] != "#")}
 
 
+@heavy_in_guest
 def test_prometheus_gets_the_same_figures(rig, exports):
     server = rig.serve(*exports, "--memory", "8M")
     mount = rig.mount(server, depth=4, timeout=1)
-    ours, theirs = Exporter(rig, mount.path), Exporter(rig, *rig.client_arguments(server))
+    ours = Exporter(rig, mount.path)
+    theirs = Exporter(rig, *rig.client_arguments(server, timeout=scaled(0.5, 3)))
     read_pieces(mount / ODD_NAME, 3)
     label = '{export="%s"}' % ODD_NAME_SHOWN.replace("\\", "\\\\").replace('"', '\\"')
     names = set()
@@ -288,7 +298,8 @@ def test_prometheus_gets_the_same_figures(rig, exports):
         series = ours.series()
         assert series["penstock_mount_rails_down"] == 1
         assert series["penstock_mount_timeouts_total"] >= 1
-    assert theirs.series()["penstock_server_served_reads_total"] <= 1
+        assert theirs.series() == {"penstock_up": 0}
+    assert theirs.series()["penstock_server_served_errors_total"] == 0
     mount.unmount()
     assert ours.series() == {"penstock_up": 0}
     assert "not a Penstock mount" in ours.log()
