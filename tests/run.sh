@@ -10,12 +10,14 @@ usage: tests/run.sh [--lint] [STAGE]... [-- PYTEST_ARGUMENT...]
   fuzz        each libFuzzer target, for three seconds
   host        the system suite over TCP
   sanitized   the same under ASan and UBSan
+  threads     the part of it that keeps most threads busy, under TSan
+  threads-all all of it under TSan
   guest-6.1   the system suite over RDMA, in a guest with Linux 6.1
   guest-6.12  the same with Linux 6.12
   heavy       a million files, and the loaders with their real libraries; needs micromamba,
               or a Python with those libraries in $PENSTOCK_LOADER_PYTHON
 
-All but heavy run by default. The system suite needs root on the host, and uses
+All but threads-all and heavy run by default. The system suite needs root on the host, and uses
 sudo to get it. PENSTOCK_SEED=N starts unit and fuzz from another seed, and PENSTOCK_EFFORT=N makes
 them run N times as long.
 --lint runs tests/lint.sh first, and counts it as one test.
@@ -23,8 +25,9 @@ END
 }
 
 cd "$(dirname "$(realpath "$0")")/.."
-default_stages=(unit fuzz host sanitized guest-6.1 guest-6.12)
+default_stages=(unit fuzz host sanitized threads guest-6.1 guest-6.12)
 pytest=(/usr/bin/python3 -m pytest -q tests/system)
+threaded_tests=test_drives
 effort=${PENSTOCK_EFFORT:-1}
 passed=0
 failed=0
@@ -45,6 +48,10 @@ build_plain() {
 
 build_sanitized() {
 	build build-asan -Db_sanitize=address,undefined
+}
+
+build_for_threads() {
+	CC=clang build build-tsan -Db_sanitize=thread -Db_lundef=false -Dtests=disabled
 }
 
 # Nothing is compiled here: meson test builds the targets, and the programs are not needed.
@@ -101,6 +108,8 @@ run_stage() {
 	fuzz) prepare_fuzzers && fuzz_tests ;;
 	host) build_plain && system_tests build ;;
 	sanitized) build_sanitized && system_tests build-asan ;;
+	threads) build_for_threads && system_tests build-tsan -k "$threaded_tests" ;;
+	threads-all) build_for_threads && system_tests build-tsan ;;
 	guest-*) tests/packages.sh guest && build_plain && guest_tests "${1#guest-}" ;;
 	heavy) install_loaders && build_plain && system_tests build --heavy -m heavy ;;
 	esac
@@ -121,7 +130,7 @@ stages=()
 lint=false
 while (($#)) && [[ $1 != -- ]]; do
 	case $1 in
-	unit | fuzz | host | sanitized | guest-6.1 | guest-6.12 | heavy) stages+=("$1") ;;
+	unit | fuzz | host | sanitized | threads | threads-all | guest-6.1 | guest-6.12 | heavy) stages+=("$1") ;;
 	--lint) lint=true ;;
 	-h | --help) usage && exit ;;
 	*) echo "tests: no stage '$1': see $0 --help" >&2 && exit 2 ;;
