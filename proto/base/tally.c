@@ -24,8 +24,10 @@ static struct tally_row *make_room(struct tally_table table, uint64_t key, uint6
 	for (unsigned i = 0; i < tally_reach(table); i++) {
 		tally_place *place = tally_candidate(table, key, i);
 
-		if (!*place)
-			return *place = calloc(1, sizeof(*victim));
+		if (!*place) {
+			*place = calloc(1, sizeof(*victim));
+			return *place;
+		}
 		if (!victim || worth(*place, now) < worth(victim, now))
 			victim = *place;
 	}
