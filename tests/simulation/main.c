@@ -41,13 +41,14 @@ static void start_server(void)
 				     any_of("--memory=4M", "--memory=8M"), "drive", "tree", NULL });
 }
 
-static void add_client(void)
+static void add_client(const char *overrides)
 {
 	const char *lists[] = { "key=key",
 				any_of("transport=auto", "transport=rdma", "transport=tcp"),
 				any_of("checksum=on", "checksum=auto", "checksum=off"),
 				any_of("depth=1", "depth=4", "depth=64"),
-				any_of("", "rail=127.0.0.2") };
+				any_of("", "rail=127.0.0.2"),
+				overrides };
 	struct client **client = &scene.clients[scene.client_count];
 	struct options options;
 
@@ -73,17 +74,22 @@ static void add_queue(void)
 	assert_int_equal(queue_connect(*queue, &failure), 0);
 }
 
+static void set_stage(void)
+{
+	world_begin();
+	files_prepare();
+	start_server();
+	scene = (struct scene){ .all_checksummed = true };
+}
+
 static void set_scene(unsigned deadline_rate)
 {
 	uint64_t longest_pause = chance_between(1, 10) * 50 * MILLISECOND;
 	uint64_t longest_read = chance_one_in(4) ? READER_BUFFER_SIZE : 64 * KIB;
 
-	world_begin();
-	files_prepare();
-	start_server();
-	scene = (struct scene){ .all_checksummed = true };
+	set_stage();
 	for (uint64_t count = chance_between(1, CLIENTS_MAX); count; count--)
-		add_client();
+		add_client("");
 	for (uint64_t count = chance_between(scene.client_count, QUEUES_MAX); count; count--)
 		add_queue();
 	scene.reader_count = 1 + chance_scale(READERS_MAX - 1);
@@ -233,6 +239,52 @@ PROPERTY(faults_cost_no_byte_request_or_buffer, 240)
 	run(rate_or_never(3, 50));
 	if (!chance_one_in(4))
 		recover(RECOVERY_LIMIT);
+	clear_scene();
+}
+
+struct lister {
+	struct request request;
+	struct listing listing;
+};
+
+static unsigned listers_left;
+
+static void list_on(struct request *request)
+{
+	struct listing *listing = &container_of(request, struct lister, request)->listing;
+
+	assert_int_equal(listing_absorb(listing, request, 0), 0);
+	request->offset = listing->cursor;
+	if (!listing->complete) {
+		queue_submit(scene.queues[0], request);
+		return;
+	}
+	assert_int_equal(listing->count, FOLDER_NAMES);
+	listing_reset(listing);
+	listers_left--;
+}
+
+/* As when each rank of a job lists the same large directory. */
+TEST(hundreds_of_listings_at_once_all_finish)
+{
+	static struct lister listers[600];
+
+	set_stage();
+	add_client("depth=1024");
+	add_queue();
+	weather.pool_delay = MILLISECOND;
+	for (listers_left = 0; listers_left < ARRAY_SIZE(listers); listers_left++) {
+		listers[listers_left].request =
+			(struct request){ WIRE_LIST,
+					  .length = KIB,
+					  .buffer = buffers[0] + listers_left * KIB,
+					  .region = scene.regions[0],
+					  .path = "tree/folder",
+					  .done = list_on };
+		queue_submit(scene.queues[0], &listers[listers_left].request);
+	}
+	while (listers_left)
+		world_step(NEVER);
 	clear_scene();
 }
 
