@@ -144,8 +144,9 @@ static void dial(struct peer *peer, enum manners manners)
 
 static size_t take_path(struct input *input, char *path)
 {
-	static const char *const starts[] = { "drive",     "tree",    "tree/large", "tree/folder",
-					      "tree/link", "tree/up", "pipe",       "" };
+	static const char *const starts[] = { "drive",       "tree",      "tree/large",
+					      "tree/folder", "tree/link", "tree/up/secret",
+					      "pipe",        "" };
 	static const char *const names[] = { "/secret", "/up", "/..",    "/1",
 					     "/tree",   "/",   "/empty", "/link" };
 	char *end = stpcpy(path, take_one_of(input, starts));
