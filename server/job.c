@@ -25,7 +25,7 @@ enum lane {
 
 void jobs_wake(struct worker *worker)
 {
-	if (!list_empty(&worker->scheduler.flows))
+	if (!list_empty(&worker->scheduler.accounts))
 		loop_defer(&worker->loop, &worker->dispatch.task);
 }
 

@@ -12,7 +12,7 @@
 #define COURTESY_TIME (50 * MILLISECOND)
 
 struct flow {
-	struct list link, account_link;
+	struct list link;
 	struct account *account;
 	uint64_t lane;
 	struct list demanded, ahead;
@@ -21,7 +21,7 @@ struct flow {
 int scheduler_init(struct scheduler *scheduler, unsigned slots)
 {
 	*scheduler = (struct scheduler){};
-	list_init(&scheduler->flows);
+	list_init(&scheduler->accounts);
 	return shares_init(&scheduler->slots, slots);
 }
 
@@ -40,7 +40,7 @@ static struct flow *flow_for(struct scheduler *scheduler, const struct ticket *t
 {
 	struct flow *fresh;
 
-	list_for_each(flow, &ticket->account->flows, struct flow, account_link) {
+	list_for_each(flow, &ticket->account->flows, struct flow, link) {
 		if (flow->lane == ticket->lane)
 			return flow;
 	}
@@ -51,8 +51,9 @@ static struct flow *flow_for(struct scheduler *scheduler, const struct ticket *t
 	fresh->lane = ticket->lane;
 	list_init(&fresh->demanded);
 	list_init(&fresh->ahead);
-	list_append(&scheduler->flows, &fresh->link);
-	list_append(&ticket->account->flows, &fresh->account_link);
+	if (list_empty(&ticket->account->flows))
+		list_append(&scheduler->accounts, &ticket->account->link);
+	list_append(&ticket->account->flows, &fresh->link);
 	return fresh;
 }
 
@@ -62,6 +63,7 @@ int scheduler_submit(struct scheduler *scheduler, struct ticket *ticket, uint64_
 	if (!ticket->flow)
 		return -ENOMEM;
 	list_append(ticket->ahead ? &ticket->flow->ahead : &ticket->flow->demanded, &ticket->link);
+	ticket->account->demanded += !ticket->ahead;
 	if (!ticket->ahead && ticket->size <= SMALL_READ) {
 		scheduler->small.account = ticket->account;
 		scheduler->small.lane = ticket->lane;
@@ -76,11 +78,13 @@ void scheduler_withdraw(struct ticket *ticket)
 
 	list_remove(&ticket->link);
 	ticket->flow = NULL;
+	ticket->account->demanded -= !ticket->ahead;
 	if (list_empty(&flow->demanded) && list_empty(&flow->ahead)) {
 		list_remove(&flow->link);
-		list_remove(&flow->account_link);
 		free(flow);
 	}
+	if (list_empty(&ticket->account->flows))
+		list_remove(&ticket->account->link);
 }
 
 static struct ticket *first_ticket(const struct flow *flow)
@@ -89,11 +93,19 @@ static struct ticket *first_ticket(const struct flow *flow)
 		       ?: list_first(&flow->ahead, struct ticket, link);
 }
 
-static bool goes_before(const struct flow *flow, const struct flow *other)
+static bool is_demanded(const struct flow *flow)
 {
-	if (flow->account->served != other->account->served)
-		return flow->account->served < other->account->served;
-	return !list_empty(&flow->demanded) && list_empty(&other->demanded);
+	return !list_empty(&flow->demanded);
+}
+
+/* Whether a flow of @account that is @demanded, or is not, would go before @other. */
+static bool goes_before(const struct account *account, bool demanded, const struct flow *other)
+{
+	if (!other)
+		return true;
+	if (account->served != other->account->served)
+		return account->served < other->account->served;
+	return demanded && !is_demanded(other);
 }
 
 static bool may_go(const struct scheduler *scheduler, const struct flow *flow, uint64_t now)
@@ -101,7 +113,7 @@ static bool may_go(const struct scheduler *scheduler, const struct flow *flow, u
 	const struct account *account = flow->account;
 	const struct shares *slots = &scheduler->slots;
 
-	if (account->congested || !share_allows(account->held, 1, slots->capacity - slots->held))
+	if (!share_allows(account->held, 1, slots->capacity - slots->held))
 		return false;
 	if (now < scheduler->small.until && flow->lane == scheduler->small.lane &&
 	    account != scheduler->small.account && first_ticket(flow)->size == MIB &&
@@ -117,15 +129,22 @@ struct ticket *scheduler_next(struct scheduler *scheduler, uint64_t now)
 
 	if (scheduler->slots.held == scheduler->slots.capacity)
 		return NULL;
-	list_for_each(flow, &scheduler->flows, struct flow, link) {
-		if ((!best || goes_before(flow, best)) && may_go(scheduler, flow, now))
-			best = flow;
+	list_for_each(account, &scheduler->accounts, struct account, link) {
+		list_for_each(flow, &account->flows, struct flow, link) {
+			/* Or the cost of a read would grow with clients times exports. */
+			if (account->congested || !goes_before(account, account->demanded, best))
+				break;
+			if (goes_before(account, is_demanded(flow), best) &&
+			    may_go(scheduler, flow, now))
+				best = flow;
+		}
 	}
 	if (!best)
 		return NULL;
 
 	ticket = first_ticket(best);
-	list_move_last(&scheduler->flows, &best->link);
+	list_move_last(&best->account->flows, &best->link);
+	list_move_last(&scheduler->accounts, &best->account->link);
 	scheduler_withdraw(ticket);
 	/* A client that was idle goes first, but has saved nothing up. */
 	scheduler->clock = MAX(scheduler->clock, ticket->account->served);

@@ -12,10 +12,10 @@
 
 /* One client. */
 struct account {
-	struct list flows;
+	struct list link, flows; /* it is listed while it has any flow */
 	uint64_t served;
-	unsigned held;
-	bool congested; /* set by the owner: its link has enough to send for now */
+	unsigned held, demanded; /* slots; waiting tickets that are not read-ahead */
+	bool congested;          /* set by the owner: its link has enough to send for now */
 };
 
 /* One request. The owner sets the first four fields. */
@@ -31,7 +31,7 @@ struct ticket {
 
 struct scheduler {
 	struct shares slots;
-	struct list flows;
+	struct list accounts;
 	uint64_t clock;
 
 	/* The latest small read, for whose sake others keep the drive's queue short. */

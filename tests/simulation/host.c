@@ -32,7 +32,7 @@ REPLACE(bool, worker_join, struct worker *worker, uint64_t deadline)
 		world_step(deadline);
 	}
 	assert(worker->free_count == worker->arena.size / SLOT_SIZE && "a slot was lost");
-	assert(!worker->scheduler.slots.held && list_empty(&worker->scheduler.flows));
+	assert(!worker->scheduler.slots.held && list_empty(&worker->scheduler.accounts));
 	assert(!worker->connections);
 	return true;
 }

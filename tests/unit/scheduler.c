@@ -25,7 +25,7 @@ static void end(void)
 		if (tickets[i].flow)
 			scheduler_withdraw(&tickets[i]);
 	}
-	assert_true(list_empty(&scheduler.flows));
+	assert_true(list_empty(&scheduler.accounts));
 	scheduler_destroy(&scheduler);
 }
 
@@ -72,6 +72,28 @@ TEST(demanded_reads_pass_read_ahead_in_their_order)
 	assert_ptr_equal(scheduler_next(&scheduler, now), second);
 	other_lane = submit(1, 0, 2, MIB, false);
 	assert_ptr_equal(scheduler_next(&scheduler, now), other_lane);
+	end();
+}
+
+TEST(the_lanes_of_a_client_take_turns)
+{
+	begin(16);
+	for (uint64_t lane = 0; lane < 3; lane++)
+		submit(4, 0, lane, MIB, true);
+	for (uint64_t turn = 0; turn < 9; turn++)
+		assert_int_equal(serve_one()->lane, turn % 3);
+	end();
+}
+
+TEST(among_equal_clients_a_demanded_read_goes_first)
+{
+	struct ticket *demanded;
+
+	begin(16);
+	submit(1, 0, 1, MIB, true);
+	submit(1, 1, 1, MIB, true);
+	demanded = submit(1, 1, 2, MIB, false);
+	assert_ptr_equal(scheduler_next(&scheduler, now), demanded);
 	end();
 }
 
@@ -180,7 +202,7 @@ PROPERTY(each_ticket_is_served_once_unless_withdrawn, 200)
 			assert_non_null(holding[0]);
 		}
 	}
-	assert_true(list_empty(&scheduler.flows));
+	assert_true(list_empty(&scheduler.accounts));
 	assert_int_equal(scheduler.slots.held, 0);
 	end();
 }
