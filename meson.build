@@ -68,6 +68,18 @@ import('pkgconfig').generate(
   libraries: ['-L${libdir}', '-lpenstock'],
 )
 
+# The library's users, which the system suite runs. They find it beside themselves.
+foreach name, source : {
+  'reader': 'examples/library/reader.c',
+  'library_cases': 'tests/system/support/library_cases.c',
+}
+  executable(name, source,
+    include_directories: library_include,
+    link_with: libpenstock,
+    dependencies: dependency('threads'),
+  )
+endforeach
+
 subdir('docs')
 subdir('tests')
 

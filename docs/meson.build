@@ -1,6 +1,6 @@
 scdoc = find_program('scdoc', native: true, required: get_option('manual'), disabler: true)
 
-pages = ['penstock.1', 'mount.penstock.8']
+pages = ['penstock.1', 'libpenstock.3', 'mount.penstock.8']
 if get_option('server')
   pages += ['penstockd.8', 'penstockd.conf.5']
 endif

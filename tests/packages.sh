@@ -9,11 +9,12 @@ declare -A groups=(
 		uthash-dev iproute2 libinih-dev libsystemd-dev libmicrohttpd-dev scdoc"
 	[test]="libcmocka-dev python3-pytest python3-numpy clang libclang-rt-14-dev fio nftables
 		iproute2 acl rsync git strace xfsprogs btrfs-progs e2fsprogs dmsetup procps
-		python3-seccomp prometheus util-linux-extra"
+		python3-seccomp prometheus util-linux-extra
+		openssh-client dropbear-bin"
 	[guest]="qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers"
 	[lint]="clang-format clang-tidy shellcheck flake8 mypy"
 	[bench]="build-essential python3 iproute2 fuse3 nbdkit libnbd-bin sshfs openssh-sftp-server
-		socat rclone perftest nvme-cli nfs-kernel-server e2fsprogs"
+		socat iperf3 rclone perftest nvme-cli nfs-kernel-server e2fsprogs"
 )
 
 usage() {
