@@ -47,18 +47,24 @@ def mounted_tree(session, kind, tuned):
     return session.mountpoint / "large" if kind == "drive" else session.mountpoint
 
 
-def penstock(session, data, kind, build, transport, options, server_arguments):
+def serve(session, build, transport, server_arguments, export, feeder=()):
+    """Starts penstockd. Returns its address, and the options that reach it."""
     address = rdma_address() if transport == "rdma" else LOOPBACK
     port = next(ports)
     listens = rdma_listens if transport == "rdma" else tcp_listens
     key = session.mountpoint.with_suffix(".key")
     run(build / "penstock", "keygen", key)
     session.callback(key.unlink)
-    session.daemon(build / "penstockd", "--listen", address, "--port", port, "--key", key,
-                   *shlex.split(server_arguments), f"{kind}={getattr(data, kind)}",
-                   ready=partial(listens, port))
+    session.daemon(*feeder, build / "penstockd", "--listen", address, "--port", port, "--key", key,
+                   *shlex.split(server_arguments), export, ready=partial(listens, port))
+    return address, f"port={port},key={key},transport={transport}"
+
+
+def penstock(session, data, kind, build, transport, options, server_arguments):
+    address, reach = serve(session, build, transport, server_arguments,
+                           f"{kind}={getattr(data, kind)}")
     session.fuse(build / "penstock", "mount", f"{address}:/", session.mountpoint, "-f", "-o",
-                 f"port={port},key={key},transport={transport},{options}".rstrip(","))
+                 f"{reach},{options}".rstrip(","))
     return session.mountpoint / kind
 
 
@@ -66,11 +72,15 @@ def local(session, data, kind):
     return getattr(data, kind)
 
 
-def nbdfuse(session, data, kind, tuned):
+def nbdkit(session, data):
     port = next(ports)
     session.daemon("nbdkit", "-f", "-r", "-i", LOOPBACK, "-p", port, "file", data.drive,
                    ready=partial(tcp_listens, port))
-    session.fuse("nbdfuse", "-r", session.mountpoint / "large", f"nbd://{LOOPBACK}:{port}")
+    return f"nbd://{LOOPBACK}:{port}"
+
+
+def nbdfuse(session, data, kind, tuned):
+    session.fuse("nbdfuse", "-r", session.mountpoint / "large", nbdkit(session, data))
     return mounted_tree(session, kind, tuned)
 
 
@@ -170,10 +180,10 @@ PEERS = {
 }
 
 
-def products(transport, builds, option_sets, server_arguments):
+def products(transport, builds, option_sets, server_arguments, kinds=BOTH, start=penstock):
     """Penstock once for each build with each set of mount options."""
     for build, options in itertools.product(builds, option_sets):
         name = " ".join(filter(None, ["penstock", str(build) * (len(builds) > 1), options]))
-        yield Contender(name, "penstock", BOTH, role="product", start=partial(
-            penstock, build=build.resolve(), transport=transport, options=options,
+        yield Contender(name, "penstock", kinds, role="product", start=partial(
+            start, build=build.resolve(), transport=transport, options=options,
             server_arguments=server_arguments))

@@ -2,7 +2,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, Callable, Optional
 
-from workloads import BesideStream, Load, PythonSeeks, ShuffledFiles, Stream, Transfer, Walk
+from workloads import (BesideStream, Load, PythonSeeks, ShuffledFiles, Stream, Transfer,
+                       TransferOrLoad, Walk)
 
 GIB = 1 << 30
 
@@ -86,16 +87,26 @@ TREE_CLIFFS = [replace(row, name=f"tree-{row.name}", title=f"{row.title}, in a t
 
 # The peers over RDMA live in the kernel, where only the machine's total shows their CPU time.
 WHOLE_CPU = Row("machine-cpu", "CPU of the whole machine, dd bs=1M", DD, MACHINE_CPU)
-WIRE = Row("wire", "1 MiB transfers, no mount", Transfer(), kind="wire")
+WIRE = Row("wire", "penstock bench, no checksum", Transfer(), kind="wire", goal=0.9)
+UNMOUNTED = [
+    WIRE,
+    Row("wire-copy", "penstock cat, no checksum", Transfer(), kind="wire-copy", goal=0.9),
+    Row("copy", "penstock cat", Transfer(), kind="copy", goal=1),
+    Row("pipe", "a stream from a pipe", Transfer(), kind="pipe", goal=2),
+    Row("queue-4k", "4 KiB random, library, depth 64",
+        TransferOrLoad(f"{RANDOM_4K} --direct --readers 64"), READS, "queue", goal=5),
+]
 
 GROUPS = {
-    "tcp": DRIVES + TREES,
+    "tcp": DRIVES + TREES + UNMOUNTED,
     "rdma": STREAMS + [WIRE],
     "streams": STREAMS,
     "drives": DRIVES,
     "trees": TREES,
+    "unmounted": UNMOUNTED,
     "cliffs": DRIVE_CLIFFS + TREE_CLIFFS,
     "drive-cliffs": DRIVE_CLIFFS,
     "tree-cliffs": TREE_CLIFFS,
 }
-ROWS = {row.name: row for row in DRIVES + TREES + DRIVE_CLIFFS + TREE_CLIFFS + [WHOLE_CPU, WIRE]}
+ROWS = {row.name: row
+        for row in DRIVES + TREES + UNMOUNTED + DRIVE_CLIFFS + TREE_CLIFFS + [WHOLE_CPU]}

@@ -11,11 +11,13 @@ import shutil
 import signal
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import contenders
 import data
 import report
+import unmounted
 from machine import Failure, run, started
 from race import Race
 from rows import GROUPS, ROWS
@@ -43,7 +45,8 @@ def make_parser():
         epilog="\n".join([
             "rows:", *(f"  {row.name:22}{row.title}" for row in ROWS.values()),
             "", "groups of rows:", "  " + " ".join(GROUPS), "", "contenders:", "  penstock local",
-            *("  " + " ".join(peer.name for peer in peers) for peers in contenders.PEERS.values()),
+            *("  " + " ".join({peer.name: 0 for peer in peers + unmounted.PEERS[transport]})
+              for transport, peers in contenders.PEERS.items()),
             "  A peer's name alone, as in sshfs, runs heats to find its better settings."]))
     add = parser.add_argument
     add("--rdma", action="store_true", help="over Soft-RoCE and NVMe, in the guest")
@@ -87,9 +90,10 @@ def parse_arguments():
     arguments.rows = choose("row", arguments.rows or [transport],
                             GROUPS | {name: [row] for name, row in ROWS.items()})
 
-    usual = [*contenders.products(transport, arguments.build or [ROOT / "build"],
-                                  arguments.options or [""], arguments.server_arguments),
-             *contenders.PEERS[transport]]
+    products = partial(contenders.products, transport, arguments.build or [ROOT / "build"],
+                       arguments.options or [""], arguments.server_arguments)
+    usual = [*products(), *products(unmounted.KINDS, unmounted.penstock),
+             *contenders.PEERS[transport], *unmounted.PEERS[transport]]
     known = {}
     for contender in [*usual, contenders.LOCAL]:
         for name in contender.family, contender.name:

@@ -148,3 +148,19 @@ class Transfer:
 
     def verify(self, trial):
         trial.target()
+
+
+class TransferOrLoad:
+    """A transfer, beside this load on the contenders that offer a mount instead."""
+
+    def __init__(self, arguments):
+        self.load = Load(arguments)
+
+    def chosen(self, trial):
+        return Transfer() if callable(trial.target) else self.load
+
+    def measure(self, trial):
+        return self.chosen(trial).measure(trial)
+
+    def verify(self, trial):
+        self.chosen(trial).verify(trial)
