@@ -13,6 +13,9 @@
 /* From here on, receiving beside a write pays for waking the thread that does it. */
 #define SLOW_WRITE (100 * MICROSECOND)
 
+/* A stream's reads bring what is ready, seldom a block, so whole blocks would be mostly waste. */
+#define STREAM_PIECE (256 * KIB)
+
 struct flags {
 	uint64_t offset, length;
 };
@@ -39,19 +42,20 @@ struct cat {
 	bool is_stream;
 	uint64_t next_offset, end;
 	uint64_t submitted, written; /* counts of blocks, and so places in the ring */
+	size_t slot_size;
 	unsigned slot_count;
 	struct slot slots[DEPTH_MAX];
 };
 
 static char *buffer_of(const struct cat *cat, unsigned index)
 {
-	return cat->arena.base + index * WIRE_BLOCK_SIZE;
+	return cat->arena.base + index * cat->slot_size;
 }
 
 static int make_room(struct cat *cat)
 {
 	uint64_t blocks = (cat->end - cat->next_offset) / WIRE_BLOCK_SIZE + 2;
-	size_t size = MIN(MIN(blocks, cat->options->depth) * WIRE_BLOCK_SIZE, cat->options->memory);
+	size_t size = MIN(MIN(blocks, cat->options->depth) * cat->slot_size, cat->options->memory);
 	int error = 0;
 
 	if (size > cat->arena_wanted) {
@@ -59,7 +63,7 @@ static int make_room(struct cat *cat)
 		error = library_arena_create(cat->server, &cat->arena, size, 1);
 		cat->arena_wanted = size;
 	}
-	cat->slot_count = MIN(size, cat->arena.size) / WIRE_BLOCK_SIZE;
+	cat->slot_count = MIN(size, cat->arena.size) / cat->slot_size;
 	return error;
 }
 
@@ -70,7 +74,8 @@ static int fill_ring(struct cat *cat)
 
 	while (cat->next_offset < cat->end && cat->submitted - cat->written < cat->slot_count) {
 		unsigned index = cat->submitted++ % cat->slot_count;
-		uint64_t length = wire_first_piece(cat->next_offset, cat->end - cat->next_offset);
+		uint64_t length = wire_first_piece(
+			cat->next_offset, MIN(cat->end - cat->next_offset, cat->slot_size));
 
 		reads[count++] = (struct penstock_read){ cat->file, buffer_of(cat, index), length,
 							 cat->next_offset, index };
@@ -190,6 +195,7 @@ static int copy_source(struct cat *cat, const char *source)
 	cat->file = NULL;
 	error = error ?: penstock_open(cat->server, source_path(source), &cat->file, &attributes);
 	cat->is_stream = error == -ESPIPE;
+	cat->slot_size = cat->is_stream ? STREAM_PIECE : WIRE_BLOCK_SIZE;
 	if (cat->is_stream)
 		error = copy_stream(cat);
 	else if (!error)

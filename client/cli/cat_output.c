@@ -62,6 +62,7 @@ int output_write(struct output *output, const char *bytes, size_t length)
 		length -= written;
 		output->written += written;
 	}
+	output_refresh(output);
 	return 0;
 }
 

@@ -8,7 +8,7 @@ import pytest
 from support.checks import assert_refused
 from support.data import write_pattern
 from support.machine import ADDRESSES, GIB, KIB, MIB, TRANSPORT, scaled
-from support.reading import arguments, as_nobody
+from support.reading import SMALL, arguments, as_nobody
 
 BRIEFLY = "--seconds", scaled(0.05, 0.1)
 
@@ -17,7 +17,7 @@ BRIEFLY = "--seconds", scaled(0.05, 0.1)
 def server(module_rig):
     images = [write_pattern(module_rig.path / name, size)
               for name, size in {"one": 4 * MIB, "two": 3 * MIB + 5, "tiny": 100}.items()]
-    return module_rig.serve(*images, f"tree={module_rig.directory()}")
+    return module_rig.serve(*SMALL, *images, f"tree={module_rig.directory()}")
 
 
 def bench(rig, server, path, *flags, how=None, **options):
@@ -37,11 +37,11 @@ def bytes_served(rig, server):
 
 def test_the_default_sweep(rig, server):
     served, spent = bytes_served(rig, server), server.cpu_seconds()
-    report = report_of(bench(rig, server, "/", "--json"))
+    report = report_of(bench(rig, server, "/", "--json", *scaled([], ["--block", "32k"])))
     served, spent = bytes_served(rig, server) - served, server.cpu_seconds() - spent
     steps = report["steps"]
     assert [report[name] for name in ("transport", "pattern", "block", "sources")] == [
-        TRANSPORT, "random", MIB, 2]
+        TRANSPORT, "random", scaled(MIB, 32 * KIB), 2]
     assert [step["in_flight"] for step in steps] == [4, 8, 16, 32, 64]
 
     # The rest is the warm-up.

@@ -4,13 +4,14 @@ import os
 import pty
 import re
 import signal
+import time
 
 import pytest
 
 from support.checks import assert_refused
 from support.data import assert_pattern, assert_same, pattern, write_pattern
 from support.machine import ADDRESSES, IN_GUEST, MIB
-from support.reading import arguments, as_nobody, start_cat
+from support.reading import SMALL, arguments, as_nobody, start_cat
 from support.waiting import wait_for
 
 SIZE = 9 * MIB + 4321
@@ -21,7 +22,7 @@ def server(module_rig):
     tree = write_pattern(module_rig.path / "tree/small", 1000).parent
     (tree / "empty").touch()
     (tree / "link").symlink_to("small")
-    return module_rig.serve(tree, write_pattern(module_rig.path / "image", SIZE),
+    return module_rig.serve(*SMALL, tree, write_pattern(module_rig.path / "image", SIZE),
                             "--listen", ADDRESSES[1])
 
 
@@ -82,7 +83,7 @@ def test_bad_input(rig, server, path, flags, status, complaint):
 
 def test_a_file_that_shrinks_is_a_failure(rig):
     image = write_pattern(rig.path / "image", SIZE)
-    cat = start_cat(rig, rig.serve(image), "/image", depth=2)
+    cat = start_cat(rig, rig.serve(*SMALL, image), "/image", depth=2)
     head = cat.read(1)
     os.truncate(image, 7 * MIB)
     status, output, errors = cat.finish()
@@ -117,12 +118,15 @@ def test_a_terminal_shows_progress_and_rate(rig, server):
     screen, terminal = pty.openpty()
     rig.defer(os.close, screen)
     rig.defer(os.close, terminal)
-    assert_whole(start_cat(rig, server, "/image", how={"stderr": terminal}))
-    assert re.search(rb"9\.0 MiB of 9\.0 \(100%\).* MiB/s", os.read(screen, 4096))
+    cat = start_cat(rig, server, "/image", how={"stderr": terminal})
+    head = cat.read(1)
+    time.sleep(0.3)
+    assert_whole(cat, head)
+    assert re.search(rb"\(\d\d%\).*\r9\.0 MiB of 9\.0 \(100%\).* MiB/s", os.read(screen, 4096))
 
 
 def test_it_outlasts_a_restart(rig):
-    server = rig.serve(write_pattern(rig.path / "image", SIZE))
+    server = rig.serve(*SMALL, write_pattern(rig.path / "image", SIZE))
     cat = start_cat(rig, server, "/image", depth=2)
     head = cat.read(1)
     server.kill()
@@ -133,7 +137,7 @@ def test_it_outlasts_a_restart(rig):
 @pytest.mark.host
 def test_it_keeps_depth_reads_going_while_its_output_blocks(rig):
     proxy = rig.proxy()
-    rig.serve(write_pattern(rig.path / "image", SIZE), behind=proxy)
+    rig.serve(*SMALL, write_pattern(rig.path / "image", SIZE), behind=proxy)
     cat = start_cat(rig, proxy, "/image", depth=5)
     # One more has gone into the pipe.
     wait_for(lambda: proxy.to_client.bytes // MIB == 6, "six blocks to arrive")
@@ -143,7 +147,7 @@ def test_it_keeps_depth_reads_going_while_its_output_blocks(rig):
 @pytest.mark.host
 def test_it_uses_every_rail_and_reads_damaged_data_again(rig):
     proxy = rig.proxy()
-    server = rig.serve(write_pattern(rig.path / "image", SIZE), behind=proxy)
+    server = rig.serve(*SMALL, write_pattern(rig.path / "image", SIZE), behind=proxy)
     proxy.to_client.flip(pattern("image", 16, 8))  # filler, which recurs in every block
     errors = assert_whole(start_cat(rig, proxy, "/image", rail=f"{server.address}:{server.port}"))
     assert MIB < proxy.to_client.bytes < SIZE

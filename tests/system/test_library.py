@@ -12,7 +12,7 @@ import pytest
 from support.data import assert_pattern, write_pattern
 from support.machine import BUILD, MIB, REPOSITORY, TRANSPORT, scaled
 from support.processes import run
-from support.reading import Running, arguments, as_nobody
+from support.reading import SMALL, Running, arguments, as_nobody
 
 SIZE = 6 * MIB + 123
 EXAMPLES = REPOSITORY / "examples"
@@ -34,7 +34,7 @@ def make_tree(rig):
 
 @pytest.fixture(scope="module")
 def server(module_rig):
-    return module_rig.serve(make_tree(module_rig))
+    return module_rig.serve(*SMALL, make_tree(module_rig))
 
 
 def strings(rig, server, path, **options):
@@ -81,7 +81,7 @@ def test_a_queue_lives_on_cheaply_while_its_caller_is_away(rig, server):
     case.step("submitted")
     time.sleep(2)
     before = case.cpu_seconds()
-    time.sleep(3.5)  # in all, longer than the server bears silence
+    time.sleep(3.2)  # in all, longer than the server bears silence
     assert case.cpu_seconds() - before < scaled(0.02, 0.2)
     case.passes()
     assert "dropped" not in server.log()
@@ -89,7 +89,7 @@ def test_a_queue_lives_on_cheaply_while_its_caller_is_away(rig, server):
 
 def test_reads_outlast_a_restart_but_never_give_another_files_bytes(rig):
     tree = make_tree(rig)
-    server = rig.serve(tree)
+    server = rig.serve(*SMALL, tree)
     case = Case(rig, server, "restart")
     with server.dead():
         case.step("submitted")

@@ -7,7 +7,7 @@ import pytest
 from support.checks import assert_refused
 from support.data import write_pattern
 from support.machine import scaled
-from support.reading import arguments, as_nobody
+from support.reading import SMALL, arguments, as_nobody
 
 ODD_NAME = "two\nlines\\\x1b"
 MANY = sorted(f"{number:05}".ljust(200, "x") for number in range(scaled(4000, 1000)))
@@ -24,7 +24,7 @@ def server(module_rig):
     for name in MANY:
         os.mknod(tree / "many" / name)
     os.mkfifo(module_rig.path / "pipe")
-    return module_rig.serve(tree, module_rig.path / "pipe",
+    return module_rig.serve(*SMALL, tree, module_rig.path / "pipe",
                             write_pattern(module_rig.path / "image", 4096))
 
 

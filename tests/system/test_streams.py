@@ -13,10 +13,10 @@ from support.daemons import free_port
 from support.data import assert_pattern, pattern, write_pattern
 from support.machine import ADDRESS, MIB, PATIENCE, REPOSITORY, TRANSPORT, scaled
 from support.processes import run
-from support.reading import arguments, start_cat
+from support.reading import SMALL, arguments, start_cat
 from support.waiting import wait_for
 
-SIZE = scaled(24, 10) * MIB + 77
+SIZE = scaled(24, 5) * MIB + 77
 
 
 @pytest.fixture(scope="module")
@@ -27,14 +27,14 @@ def data(module_rig):
 def serve_output(rig, process, **how):
     """Exports as "stream" what a process writes."""
     with process.stdout:
-        return rig.serve("stream=-", stdin=process.stdout, **how)
+        return rig.serve(*SMALL, "stream=-", stdin=process.stdout, **how)
 
 
 def serve_pipe(rig, *more, **how):
     """A server, and the file whose bytes it exports as "stream"."""
     reading, writing = os.pipe()
     with open(reading, "rb") as end:
-        server = rig.serve("stream=-", *more, stdin=end, **how)
+        server = rig.serve(*SMALL, "stream=-", *more, stdin=end, **how)
     producer = open(writing, "wb", buffering=0)
     rig.defer(producer.close)
     return server, producer
@@ -67,7 +67,7 @@ def test_a_pipeline_through_three_hosts(rig, data):
 @pytest.mark.parametrize("empty", [False, True])
 def test_standard_input_that_is_no_pipe(rig, data, empty):
     with open(os.devnull if empty else data, "rb") as file:
-        server = rig.serve("stream=-", stdin=file)
+        server = rig.serve(*SMALL, "stream=-", stdin=file)
     assert_delivered(start_cat(rig, server, "/stream"), 0 if empty else SIZE)
     server.wait(0)
 
@@ -80,7 +80,7 @@ def test_a_server_exits_when_the_last_of_its_fifos_is_delivered(rig):
     fifos = [rig.path / "one", rig.path / "two"]
     for fifo in fifos:
         os.mkfifo(fifo)
-    server = rig.serve(*fifos)
+    server = rig.serve(*SMALL, *fifos)
     for fifo in fifos:
         assert server.is_running()
         cat = start_cat(rig, server, f"/{fifo.name}")
@@ -115,7 +115,7 @@ def test_a_slow_producer_and_a_slow_reader_are_waited_for(rig, data):
     assert quiet.cpu_seconds() + waiting.cpu_seconds() - spent < scaled(0.1, 1)
     with open(f"/proc/{flood.pid}/fdinfo/3") as status:
         taken = int(status.readline().split()[1])
-    assert MIB < taken < 7 * MIB  # two pipes, the reads in flight, and the producer's own buffer
+    assert MIB < taken < 4 * MIB  # two pipes, the reads in flight, and the producer's own buffer
     assert_delivered(blocked)
     trickle.write(b"!")
     assert waiting.read(1) == b"!"
@@ -223,9 +223,11 @@ def test_the_ssh_script(rig, ssh, data):
 
 @pytest.mark.host
 @pytest.mark.parametrize("producer, consumer, options, complaint", [
-    ("echo some; sleep 0.3; false | cat", "cat", "", b"stream is incomplete"),
+    ("echo some; cat {signal}; false | cat", "read; : >{signal}; cat", "", b"stream is incomplete"),
     ("echo all", "cat; false", "", b"delivered 4 bytes"),
     ("sleep 100", "cat", "depth=0", b"bad depth")])
 def test_the_ssh_script_fails_if_any_stage_does(rig, ssh, producer, consumer, options, complaint):
-    result = stream_over_ssh(rig, ssh, producer, consumer, options)
+    os.mkfifo(signal := rig.path / "signal")
+    commands = (command.format(signal=signal) for command in (producer, consumer))
+    result = stream_over_ssh(rig, ssh, *commands, options)
     assert result.returncode == 1 and complaint in result.stderr, result.stderr

@@ -9,6 +9,7 @@ from .machine import MIB, PATIENCE, TRANSPORT
 from .processes import Process
 
 NOBODY = 65534
+SMALL = "--workers", 1, "--memory", "8M"  # a server that starts quickly in the guest
 USUAL_MEMLOCK = {resource.RLIMIT_MEMLOCK: 8 * MIB}
 
 
