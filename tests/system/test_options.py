@@ -38,7 +38,7 @@ def read_image(mount):
 
 @pytest.mark.parametrize("depth", [3, None], ids=["3", "default"])
 def test_one_cat_keeps_depth_reads_in_flight(rig, server, depth):
-    mount = rig.mount(server, depth=depth)
+    mount = rig.mount(server, depth=depth, attr_timeout=600)
     depth = depth or 64
     with open(os.devnull, "wb") as sink:
         rig.spawn("cat", mount / "zeros", stdout=sink)
@@ -54,7 +54,7 @@ def test_one_cat_keeps_depth_reads_in_flight(rig, server, depth):
 
 
 def test_depth_bounds_the_reads_of_many_readers(rig, server):
-    mount = rig.mount(server, depth=2)
+    mount = rig.mount(server, depth=2, attr_timeout=600)
     with open_raw(mount / "image", direct=True) as file:
         with server.frozen():
             readers = {offset: rig.fork(read_at, file, 4 * KIB, offset)

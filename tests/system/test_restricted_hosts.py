@@ -26,7 +26,7 @@ def memlock(size):
 
 
 def least_limit_named(result):
-    return int(re.search(r"(\d+) KiB at the least", result.stderr)[1]) * KIB
+    return min(map(int, re.findall(r"to (\d+) KiB", result.stderr))) * KIB
 
 
 @pytest.fixture(scope="module")

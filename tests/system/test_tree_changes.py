@@ -187,6 +187,18 @@ def test_publishing_by_renaming_a_directory(tree, remote):
     assert_pattern((remote / "renamed/before-v2/deep/file").read_bytes(), "v1", 5000)
 
 
+def test_a_mount_follows_the_name_of_its_source_but_a_symlink_in_it_only_once(tree, mount, rig):
+    folder = write_pattern(tree / "sources/live/file", 100).parents[1]
+    point(folder / "latest", "live")
+    part = rig.mount(mount.server, "/tree/sources/latest")
+    assert_pattern((part / "file").read_bytes(), "file", 100)
+    point(folder / "latest", write_pattern(folder / "staged/file", 200, label="new").parent.name)
+    assert_pattern((part / "file").read_bytes(), "file", 100)
+    (folder / "live").rename(folder / "retired")
+    (folder / "staged").rename(folder / "live")
+    assert_pattern((part / "file").read_bytes(), "new", 200)
+
+
 def test_publishing_by_swapping_the_exports_own_symlink(module_rig, mount, rig):
     whole = rig.mount(mount.server, "/current")
     for path in mount / "current/file", whole / "file":

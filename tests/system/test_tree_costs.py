@@ -133,7 +133,7 @@ def test_lookups_in_one_directory_run_in_parallel(rig, server, tree):
 
 def test_a_stuck_directory_delays_no_stream(rig, server, tree):
     # The slow directory is another mount, whose server is frozen.
-    slow = rig.mount(server, "/tree", attr_timeout=0)
+    slow = rig.mount(server, "/tree", attr_timeout=600)
     mount = rig.share(f"slow={slow.path}", f"tree={tree}", f"drive={tree / 'large'}")
     with open_raw(mount / "tree/large") as file:
         before = slow.counter("requests")

@@ -68,7 +68,9 @@ class Daemon(Process):
             self.process = self.rig.popen(*self.command, stdout=log, stderr=log, **self.how)
         self.pid = self.process.pid
         wait_for(lambda: is_ready() or not self.is_running(), f"{self.command[0]} to start")
-        assert is_ready(), f"{self.command[0]} did not start: {self.log()}"
+        if not is_ready():
+            self.expected_status = self.process.returncode
+            raise AssertionError(f"{self.command[0]} did not start: {self.log()}")
 
     def log(self):
         """All that it has printed, over all its starts."""
