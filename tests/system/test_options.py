@@ -110,13 +110,14 @@ def test_the_servers_workers_cpus_and_memory(rig, exports):
 
 
 def test_poll_sets_how_long_workers_spin(rig, server):
-    def turns(poll):
-        mount = rig.mount(server, poll=poll)
+    def turns(mount):
         read_image(mount)
         return mount.counter("polls")
 
-    assert turns(0) == 0
-    assert turns(20000) > 10
+    assert turns(rig.mount(server, poll=0)) == 0
+    # On a busy machine this takes several reads, since a worker gives way to other threads.
+    spinning = rig.mount(server, poll=20000)
+    wait_for(lambda: turns(spinning) > 10, "the workers to spin")
 
 
 def test_transport_tcp(rig, server):

@@ -85,8 +85,9 @@ class Daemon(Process):
         assert self.process.wait(PATIENCE) == status, self.log()
 
     def stop(self):
-        self.signal(signal.SIGTERM)
+        # In this order, since a SIGCONT during LeakSanitizer's check at exit hangs it.
         self.thaw()
+        self.signal(signal.SIGTERM)
         self.wait()
 
     def kill(self):
