@@ -34,9 +34,9 @@ path within one. _HOST_ is a name, an IPv4 address or [_IPv6_].
 	Times reads without a mount, doubling the number in flight from *--from*
 	up to *depth*.
 
-*stats* _DIR_|_HOST_:/ [*--json* | *--watch* | *--listen* _ADDR_:_PORT_]
+*stats* _DIR_|_HOST_:/ [*--json* | *--watch* | *--listen* _ADDR_:_PORT_] [*--interval* _SECS_]
 	Shows the counters of a mount or a server: once, for scripts, live, or to
-	Prometheus.
+	Prometheus. Rates are taken over *--interval*, by default one second.
 
 *doctor* [_HOST_:/]
 	Checks this host, and the way to a server, for what makes Penstock slow or

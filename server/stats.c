@@ -5,6 +5,7 @@
 #include "server/stats.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 #include "proto/base/cpus.h"
 #include "proto/base/figures.h"
@@ -42,7 +43,8 @@ static void add_addresses(struct figures *figures, enum group_index group, struc
 		row = figures_add_row(figures, group, copy.name, false, 0, &copy.sums);
 		if (row && group == GROUP_CLIENTS && copy.used_at > row->used_at) {
 			row->used_at = copy.used_at;
-			strcpy(row->transport, copy.tag == LINK_RDMA ? "rdma" : "tcp");
+			snprintf(row->transport, sizeof(row->transport), "%s",
+				 copy.tag == LINK_RDMA ? "rdma" : "tcp");
 		}
 	}
 }

@@ -16,6 +16,7 @@ static void print_rest(const char *format, va_list arguments)
 {
 	char text[LINE_SIZE], escaped[ESCAPED_SIZE(LINE_SIZE)];
 
+	/* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): false, in a file built twice */
 	vsnprintf(text, sizeof(text), format, arguments);
 	text_escape(escaped, sizeof(escaped), text, true);
 	puts(escaped);
@@ -63,6 +64,7 @@ glob_t paths_like(const char *pattern_format, ...)
 	glob_t found = {};
 
 	va_start(arguments, pattern_format);
+	/* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): false, in a file built twice */
 	vsnprintf(pattern, sizeof(pattern), pattern_format, arguments);
 	va_end(arguments);
 	glob(pattern, 0, NULL, &found);

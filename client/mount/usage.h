@@ -13,7 +13,7 @@ struct file;
 struct usage {
 	struct tally served;
 	tally_place exports[4096];
-	tally_place threads[256], files[256]; /* tagged with the reader's user */
+	tally_place threads[256], files[128]; /* tagged with the reader's user */
 };
 
 /* Who asked for a read, and when. */

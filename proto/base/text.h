@@ -3,7 +3,7 @@
 
 #include "proto/base/macros.h"
 
-#define ESCAPED_SIZE(size) (4 * (size))
+#define ESCAPED_SIZE(size) (4UL * (size))
 
 /*
  * Copies as much of @text as fits in @size, with \xNN for each byte that is no UTF-8 or belongs to

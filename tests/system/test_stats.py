@@ -231,7 +231,8 @@ def test_the_table_shows_rates_and_no_escapes(rig, server, busy_mount):
     for text, name in [(ours, ODD_NAME_SHOWN), (ours, f"{ADDRESS} ({TRANSPORT})"),
                        (ours, rf"\x1b[2Jloader [{busy_mount.reader.pid}]"),
                        (theirs, ODD_NAME_SHOWN), (theirs, f"{ADDRESS} ({TRANSPORT})")]:
-        rate, reads = re.search(rf"^ *([\d.]+)Ki +(\d+) .*  {re.escape(name)}$", text, re.M).groups()
+        line = rf"^ *([\d.]+)Ki +(\d+) .*  {re.escape(name)}$"
+        rate, reads = re.search(line, text, re.M).groups()
         assert 0 < int(reads) <= 110 and float(rate) == pytest.approx(4 * int(reads), abs=3)
 
 
