@@ -8,6 +8,9 @@
 #include "proto/base/sysfs.h"
 #include "proto/link/rdma.h"
 
+/* The figure that we advise must also cover the queues and the least buffers that come next. */
+#define PINNED_HEADROOM (16 * MIB)
+
 struct link_memory {
 	pthread_mutex_t lock;
 	unsigned access;
@@ -24,7 +27,8 @@ int rdma_explain(struct failure *failure, const char *action, size_t size)
 		return fail(failure, -ENOMEM,
 			    "cannot %s: the memlock limit of %zu KiB is too low; raise it to %zu "
 			    "KiB (ulimit -l)",
-			    action, limit / KIB, (limit + round_up(size, MIB)) / KIB);
+			    action, limit / KIB,
+			    (limit + round_up(size, MIB) + PINNED_HEADROOM) / KIB);
 	return fail(failure, -error, "cannot %s: %s", action, strerror(error));
 }
 
