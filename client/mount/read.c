@@ -251,6 +251,10 @@ static bool start(struct worker *worker, struct reading *reading, struct reader 
 
 	readahead_adapt(&reader->policy, index, reading->length, !hit,
 			mount->prefetch.window_limit);
+	/* What another stream has brought into the page cache, the kernel will not ask for again.
+	 */
+	if (reader == reading->file->page_cache_reader)
+		file_size = MIN(file_size, readahead_frontier(&reader->policy, index));
 	while ((slot = prefetch_next(&mount->prefetch, reader, index, reading->file->lane,
 				     file_size, worker->loop.now)))
 		fetch(worker, reading->file, slot);

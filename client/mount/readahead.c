@@ -104,6 +104,19 @@ void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size,
 	stream->window = MIN(window, limit);
 }
 
+uint64_t readahead_frontier(const struct readahead *readahead, unsigned index)
+{
+	uint64_t next = readahead->streams[index].next, frontier = UINT64_MAX;
+
+	for (unsigned i = 0; i < readahead->count; i++) {
+		const struct readahead_stream *other = &readahead->streams[i];
+
+		if (other->window && other->start >= next)
+			frontier = MIN(frontier, other->start);
+	}
+	return frontier;
+}
+
 uint64_t readahead_piece(const struct readahead_stream *stream, uint64_t fetched_to,
 			 uint64_t file_size)
 {

@@ -36,6 +36,9 @@ void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size,
 uint64_t readahead_piece(const struct readahead_stream *stream, uint64_t fetched_to,
 			 uint64_t file_size);
 
+/* Where the nearest other stream ahead of this one began, or UINT64_MAX. */
+uint64_t readahead_frontier(const struct readahead *readahead, unsigned index);
+
 /* How far out of order the reads of one stream may come. */
 static inline uint64_t readahead_tolerance(uint64_t size)
 {

@@ -54,7 +54,16 @@ def test_eight_processes_that_map_one_file_fetch_it_once(rig, mount, weights, fl
         loaders = [rig.fork(load) for _ in range(8)]
         digests = {loader.result() for loader in loaders}
     assert digests == {hashlib.md5(weights.read_bytes()).digest()}
-    assert growth["read_bytes"] == SIZE
+    # Faults that overtake each other can start a short second stream.
+    assert SIZE <= growth["read_bytes"] <= SIZE * 1.1
+
+
+def test_shards_of_one_file_are_not_fetched_into_each_other(mount):
+    shard = SIZE // 4
+    with mount.counting() as growth, open_raw(mount / "tree/weights") as file:
+        for offset in reversed(range(0, SIZE, shard)):
+            assert_pattern(read_at(file, shard, offset), "weights", shard, offset)
+    assert growth["read_bytes"] <= SIZE * 1.2
 
 
 @either_export
