@@ -67,7 +67,7 @@ world = declare_dependency(
     build_by_default: false,
   ),
   link_args: [
-    '-Wl,--wrap=epoll_wait,--wrap=loop_init,--wrap=loop_destroy,--wrap=query_run,--wrap=getrlimit',
+    '-Wl,--wrap=epoll_wait,--wrap=loop_init,--wrap=loop_destroy,--wrap=query_run',
     '-Wl,--wrap=worker_start,--wrap=worker_join,--wrap=memlock_limit,--wrap=link_rdma_devices',
   ],
   dependencies: [server, core, support],

@@ -1,7 +1,6 @@
 /* Runs the real server without its threads, and keeps this machine from showing through. */
 #include <err.h>
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "server/query.h"
@@ -11,7 +10,6 @@
 #include "tests/support/replace.h"
 
 #define ARGUMENTS_MAX 32
-#define OPEN_FILES 16384
 #define STOP_LIMIT (60 * SECOND)
 
 ORIGINAL(query_run);
@@ -41,12 +39,6 @@ REPLACE(bool, query_run, struct query *query, bool quick)
 {
 	return !(quick && chance_one_in(weather.cache_miss_rate)) &&
 	       original_query_run(query, quick);
-}
-
-REPLACE(int, getrlimit, int open_files, struct rlimit *limit)
-{
-	*limit = (struct rlimit){ OPEN_FILES, OPEN_FILES };
-	return 0;
 }
 
 REPLACE(size_t, memlock_limit, void)

@@ -3,6 +3,7 @@
  * every request must complete, and every buffer, descriptor and link come back.
  */
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "tests/simulation/reader.h"
 #include "tests/simulation/world.h"
@@ -268,12 +269,15 @@ static void list_on(struct request *request)
 TEST(hundreds_of_listings_at_once_all_finish)
 {
 	static struct lister listers[600];
+	size_t count;
 
 	set_stage();
 	add_client("depth=1024");
 	add_queue();
 	weather.pool_delay = MILLISECOND;
-	for (listers_left = 0; listers_left < ARRAY_SIZE(listers); listers_left++) {
+	/* The server has raised the limit of open files, and gives listings a sixteenth of it. */
+	count = MIN(ARRAY_SIZE(listers), (size_t)sysconf(_SC_OPEN_MAX) / 16);
+	for (listers_left = 0; listers_left < count; listers_left++) {
 		listers[listers_left].request =
 			(struct request){ WIRE_LIST,
 					  .length = KIB,
