@@ -58,7 +58,9 @@ void log_to_syslog(const char *program)
 
 void log_hold(void)
 {
-	held.stream = open_memstream(&held.text, &held.size);
+	pthread_mutex_lock(&held.lock);
+	held.stream = held.stream ?: open_memstream(&held.text, &held.size);
+	pthread_mutex_unlock(&held.lock);
 }
 
 void log_release(bool show)
