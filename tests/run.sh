@@ -27,7 +27,8 @@ END
 cd "$(dirname "$(realpath "$0")")/.."
 default_stages=(unit fuzz host sanitized threads guest-6.1 guest-6.12)
 pytest=(/usr/bin/python3 -m pytest -q tests/system)
-threaded_tests=test_drives
+threaded_tests="test_drives or test_read_path or test_life_cycle or test_waiting_readers or \
+test_reload or test_stats or test_tree_changes or test_tree_listings"
 effort=${PENSTOCK_EFFORT:-1}
 passed=0
 failed=0
