@@ -69,13 +69,13 @@ int prometheus_serve(struct target *target, const char *address, struct failure 
 	    bind(fd, &local.any, address_size(&local)) || listen(fd, CONNECTIONS_MAX))
 		return fail(failure, EXIT_FAILURE,
 			    "cannot listen on %s: %m; give another address or port", address);
+	log_line("listening on http://%s/metrics", address_show(&local).text);
 	if (!MHD_start_daemon(MHD_USE_AUTO_INTERNAL_THREAD, 0, NULL, NULL, answer, target,
 			      MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT,
 			      CONNECTIONS_MAX, MHD_OPTION_PER_IP_CONNECTION_LIMIT,
 			      CONNECTIONS_FOR_ONE_HOST, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
 			      MHD_OPTION_END))
 		return fail(failure, EXIT_FAILURE, "cannot start the HTTP server: %m");
-	log_line("listening on http://%s/metrics", address_show(&local).text);
 	for (;;)
 		pause();
 }
