@@ -108,16 +108,18 @@ static bool goes_before(const struct account *account, bool demanded, const stru
 	return demanded && !is_demanded(other);
 }
 
-static bool may_go(const struct scheduler *scheduler, const struct flow *flow, uint64_t now)
+/* No client answers for the @hung slots of dead drives, or it would lose its other drives too. */
+static bool may_go(const struct scheduler *scheduler, const struct flow *flow, unsigned hung)
 {
 	const struct account *account = flow->account;
 	const struct shares *slots = &scheduler->slots;
+	unsigned held = account->held - MIN(account->held, hung);
 
-	if (!share_allows(account->held, 1, slots->capacity - slots->held))
+	if (!share_allows(held, 1, slots->capacity - slots->held))
 		return false;
-	if (now < scheduler->small.until && flow->lane == scheduler->small.lane &&
+	if (scheduler->now < scheduler->small.until && flow->lane == scheduler->small.lane &&
 	    account != scheduler->small.account && first_ticket(flow)->size == MIB &&
-	    account->held >= COURTESY_DEPTH)
+	    held >= COURTESY_DEPTH)
 		return false;
 	return shares_allow(slots, flow->lane, 1);
 }
@@ -126,16 +128,19 @@ struct ticket *scheduler_next(struct scheduler *scheduler, uint64_t now)
 {
 	struct flow *best = NULL;
 	struct ticket *ticket;
+	unsigned hung;
 
+	scheduler->now = now;
 	if (scheduler->slots.held == scheduler->slots.capacity)
 		return NULL;
+	hung = shares_hung(&scheduler->slots, now);
 	list_for_each(account, &scheduler->accounts, struct account, link) {
 		list_for_each(flow, &account->flows, struct flow, link) {
 			/* Or the cost of a read would grow with clients times exports. */
 			if (account->congested || !goes_before(account, account->demanded, best))
 				break;
 			if (goes_before(account, is_demanded(flow), best) &&
-			    may_go(scheduler, flow, now))
+			    may_go(scheduler, flow, hung))
 				best = flow;
 		}
 	}
@@ -157,5 +162,5 @@ struct ticket *scheduler_next(struct scheduler *scheduler, uint64_t now)
 void scheduler_release(struct scheduler *scheduler, struct ticket *ticket)
 {
 	ticket->account->held--;
-	shares_give_back(&scheduler->slots, ticket->lane, 1, 0);
+	shares_give_back(&scheduler->slots, ticket->lane, 1, scheduler->now);
 }

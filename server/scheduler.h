@@ -32,7 +32,8 @@ struct ticket {
 struct scheduler {
 	struct shares slots;
 	struct list accounts;
-	uint64_t clock;
+	uint64_t clock; /* in bytes served */
+	uint64_t now;
 
 	/* The latest small read, for whose sake others keep the drive's queue short. */
 	struct {

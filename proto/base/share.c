@@ -34,21 +34,25 @@ bool shares_allow(const struct shares *shares, uint64_t key, unsigned wanted)
 	return share_allows(share ? share->held : 0, wanted, shares->capacity - shares->held);
 }
 
+static bool is_hung(const struct share *share, uint64_t now)
+{
+	return share && now > share->progressed_at + SHARE_STALL_TIME;
+}
+
+unsigned shares_hung(const struct shares *shares, uint64_t now)
+{
+	unsigned held = 0;
+
+	for (unsigned i = 0; i < shares->holder_count; i++)
+		held += is_hung(&shares->holders[i], now) ? shares->holders[i].held : 0;
+	return held;
+}
+
 bool shares_within_depth(const struct shares *shares, uint64_t key, unsigned depth, uint64_t now)
 {
-	unsigned counted = 0;
-
 	if (shares->held < depth)
 		return true;
-	for (unsigned i = 0; i < shares->holder_count; i++) {
-		const struct share *share = &shares->holders[i];
-		bool hung = now > share->progressed_at + SHARE_STALL_TIME;
-
-		if (hung && share->key == key)
-			return false;
-		counted += hung ? 0 : share->held;
-	}
-	return counted < depth;
+	return !is_hung(find(shares, key), now) && shares->held - shares_hung(shares, now) < depth;
 }
 
 void shares_take(struct shares *shares, uint64_t key, unsigned amount, uint64_t now)

@@ -34,6 +34,8 @@ int shares_init(struct shares *shares, unsigned capacity);
 void shares_destroy(struct shares *shares);
 
 bool shares_allow(const struct shares *shares, uint64_t key, unsigned wanted);
+/* How much all hung holders have together. */
+unsigned shares_hung(const struct shares *shares, uint64_t now);
 
 /*
  * May @key take one more where all together should hold @depth at most? What hung holders have
