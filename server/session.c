@@ -240,6 +240,12 @@ static void take_back_slots(struct session *session)
 	}
 }
 
+static void end_handshake(struct session *session)
+{
+	session_close(session,
+		      session->state == SESSION_REFUSED ? NULL : "it did not finish the handshake");
+}
+
 void session_check(struct session *session)
 {
 	const struct link *link = session->connection;
@@ -247,9 +253,7 @@ void session_check(struct session *session)
 
 	if (session->state != SESSION_SERVING) {
 		if (now - session->opened_at > HANDSHAKE_LIMIT)
-			session_close(session, session->state == SESSION_REFUSED
-						       ? NULL
-						       : "it did not finish the handshake");
+			end_handshake(session);
 		return;
 	}
 	if (session->lent_cost)
@@ -306,17 +310,32 @@ void session_close(struct session *session, const char *cause)
 	session_job_ended(session);
 }
 
+/* At the limit, those who have not shown a key go first, so that they can keep nobody out. */
+static void make_room(struct worker *worker)
+{
+	const struct server *server = worker->server;
+
+	list_for_each(session, &worker->sessions, struct session, link) {
+		if (server->connections <= server->limits.connections)
+			break;
+		if (session->state != SESSION_SERVING)
+			end_handshake(session);
+	}
+}
+
 void session_open(struct worker *worker, struct link *link)
 {
 	struct session *session = calloc(1, sizeof(*session));
 	struct link_owner owner = { &worker->loop, worker->memory, &events, session };
 	struct failure failure;
+	int error;
 
 	if (!session) {
 		link_close(link);
 		uncount(worker);
 		return;
 	}
+	make_room(worker);
 	session->worker = worker;
 	session->connection = link;
 	session->peer = address_show(&link->remote);
@@ -329,6 +348,7 @@ void session_open(struct worker *worker, struct link *link)
 	account_init(&session->account);
 	list_append(&worker->sessions, &session->link);
 
-	if (link_accept(link, &owner, &failure))
-		session_close(session, failure.text);
+	error = link_accept(link, &owner, &failure);
+	if (error)
+		failed(link, error, failure.text);
 }

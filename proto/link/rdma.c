@@ -164,7 +164,13 @@ static int dial(struct link *link, const struct link_target *target, struct fail
 static int accept_link(struct link *link, struct failure *failure)
 {
 	struct rdma_link *rdma = to_rdma(link);
+	struct rdma_cm_event *event;
 
+	/* Queues are dear to make, and an event this early means that the peer has given up. */
+	if (!rdma_get_cm_event(rdma->channel, &event)) {
+		rdma_ack_cm_event(event);
+		return fail(failure, -ESHUTDOWN, "it closed the connection");
+	}
 	if (watch_channel(rdma))
 		return fail(failure, -errno, "%m");
 	return establish(rdma, failure);
