@@ -196,6 +196,17 @@ int client_connection_up(struct client *client, struct route *route, enum link_k
 	return 0;
 }
 
+bool client_has_moved(struct client *client, const struct route *route,
+		      const struct wire_identity *instance)
+{
+	bool moved;
+
+	pthread_mutex_lock(&client->lock);
+	moved = route != client->routes && !wire_same_identity(instance, &client->instance);
+	pthread_mutex_unlock(&client->lock);
+	return moved;
+}
+
 void client_connection_lost(struct client *client, struct route *route, enum link_kind kind,
 			    unsigned outages, const char *cause)
 {

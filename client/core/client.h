@@ -81,6 +81,9 @@ const char *route_state_name(enum route_state state);
 /* For rails: a connection has been admitted. -EXDEV if it reached some other server. */
 int client_connection_up(struct client *client, struct route *route, enum link_kind kind,
 			 const struct wire_identity *instance, unsigned *outages);
+/* Whether HOST has come to lead elsewhere since a connection on @route reached @instance. */
+bool client_has_moved(struct client *client, const struct route *route,
+		      const struct wire_identity *instance);
 void client_connection_lost(struct client *client, struct route *route, enum link_kind kind,
 			    unsigned outages, const char *cause);
 void client_explain_fallback(struct client *client, struct route *route, const char *cause);

@@ -13,23 +13,32 @@
 /* A ping goes out after this much silence, and the server is dead if not a byte follows it. */
 #define BUSY_SILENCE (300 * MILLISECOND)
 #define IDLE_SILENCE (900 * MILLISECOND)
-#define ANSWER_LIMIT (2 * SECOND)
+/* TCP resends after 0.2, 0.6, 1.4 and 3 s. Rather than wait for the last, we dial again. */
+#define ANSWER_LIMIT (1750 * MILLISECOND)
 #define STREAM_ANSWER_LIMIT (3500 * MILLISECOND) /* a stream cannot be resumed, so be sure */
 
-/* The kernel's own retries of a connect grow too far apart, so we start afresh. */
+/*
+ * The kernel's own retries of a connect grow too far apart, so we start afresh. One overdue dial is
+ * kept, or a server that many clients dial at once would only ever answer those who have left.
+ */
 #define DIAL_LIMIT (600 * MILLISECOND)
 #define DIAL_TIME_MAX SECOND
 #define HANDSHAKE_LIMIT (5 * SECOND)
 
 #define REQUEST_LOAD (4 * KIB)
 
-void connection_close(struct connection *connection)
+static void close_link(struct link **link)
+{
+	if (*link)
+		link_close(*link);
+	*link = NULL;
+}
+
+static void hang_up(struct connection *connection)
 {
 	struct request *request;
 
-	if (connection->link)
-		link_close(connection->link); /* first: it ends the loan of the buffers */
-	connection->link = NULL;
+	close_link(&connection->link); /* first: it ends the loan of the buffers */
 	connection->state = CONNECTION_DOWN;
 	free(connection->requests);
 	free(connection->free_tags);
@@ -44,6 +53,12 @@ void connection_close(struct connection *connection)
 	}
 }
 
+void connection_close(struct connection *connection)
+{
+	close_link(&connection->overdue);
+	hang_up(connection);
+}
+
 static void go_down(struct connection *connection, int error, const char *cause)
 {
 	connection->error = fail(&connection->cause, error, "%s", cause);
@@ -51,7 +66,7 @@ static void go_down(struct connection *connection, int error, const char *cause)
 		client_connection_lost(connection->queue->client, connection->route,
 				       connection->kind, connection->outages,
 				       connection->cause.text);
-	connection_close(connection);
+	hang_up(connection);
 	connection->changed(connection);
 }
 
@@ -78,7 +93,22 @@ static void send_hello(struct link *link)
 	auth_record(&connection->transcript, message, size);
 	link_send(link, message, size, NULL);
 	connection->state = CONNECTION_GREETING;
-	connection->dial_time = MIN(link->owner.loop->now - connection->dialled_at, DIAL_TIME_MAX);
+}
+
+static void connected(struct link *link)
+{
+	struct connection *connection = link->owner.context;
+	uint64_t now = link->owner.loop->now;
+
+	connection->dial_time = MIN(now - connection->dialled_at, DIAL_TIME_MAX);
+	if (link == connection->overdue) {
+		close_link(&connection->link);
+		connection->link = link;
+		connection->overdue = NULL;
+		connection->dialled_at = now;
+	}
+	close_link(&connection->overdue);
+	send_hello(link);
 }
 
 static int take_challenge(struct connection *connection, const void *message, size_t size,
@@ -185,12 +215,16 @@ bool connection_has_room(const struct connection *connection, const struct reque
 			    link_message_cost(WIRE_REQUEST_SIZE + path_length(request)));
 }
 
+static bool is_doubted(const struct connection *connection)
+{
+	return connection->doubted_since > connection->link->received_at;
+}
+
 /* One that has gone quiet counts as full, so that new requests take another rail. */
 uint64_t connection_load(const struct connection *connection)
 {
-	bool doubted = connection->doubted_since > connection->link->received_at;
-
-	return connection->bytes_in_flight + connection->window.held * REQUEST_LOAD + doubted * GIB;
+	return connection->bytes_in_flight + connection->window.held * REQUEST_LOAD +
+	       is_doubted(connection) * GIB;
 }
 
 static void *next_bytes(const struct request *request)
@@ -350,11 +384,16 @@ static void received(struct link *link, const void *message, size_t size)
 
 static void failed(struct link *link, int error, const char *cause)
 {
-	go_down(link->owner.context, error, cause);
+	struct connection *connection = link->owner.context;
+
+	if (link == connection->overdue)
+		close_link(&connection->overdue);
+	else
+		go_down(connection, error, cause);
 }
 
 static const struct link_events events = {
-	.connected = send_hello,
+	.connected = connected,
 	.payload_place = payload_place,
 	.received = received,
 	.failed = failed,
@@ -394,7 +433,7 @@ static void watch_server(struct connection *connection, uint64_t now)
 {
 	uint64_t heard_at = connection->link->received_at;
 	uint64_t patience = list_empty(&connection->in_flight) ? IDLE_SILENCE : BUSY_SILENCE;
-	bool doubted = connection->doubted_since > heard_at;
+	bool doubted = is_doubted(connection);
 	bool silent = now - heard_at >= patience;
 
 	if (doubted && now - connection->doubted_since >=
@@ -413,6 +452,15 @@ static void watch_server(struct connection *connection, uint64_t now)
 	}
 }
 
+static void give_up_dial(struct connection *connection)
+{
+	if (!connection->overdue) {
+		connection->overdue = connection->link;
+		connection->link = NULL;
+	}
+	go_down(connection, -ETIMEDOUT, "no answer");
+}
+
 void connection_tick(struct connection *connection)
 {
 	uint64_t now = connection->queue->loop->now, age = now - connection->dialled_at;
@@ -422,7 +470,7 @@ void connection_tick(struct connection *connection)
 		break;
 	case CONNECTION_DIALLING:
 		if (age >= DIAL_LIMIT + 2 * connection->dial_time)
-			go_down(connection, -ETIMEDOUT, "no answer");
+			give_up_dial(connection);
 		break;
 	case CONNECTION_GREETING:
 	case CONNECTION_PROVING:
@@ -432,6 +480,9 @@ void connection_tick(struct connection *connection)
 	case CONNECTION_UP:
 		if (holds_overdue_request(connection, now))
 			go_down(connection, -ETIMEDOUT, "a request has timed out");
+		else if (client_has_moved(connection->queue->client, connection->route,
+					  &connection->instance))
+			go_down(connection, -EXDEV, "another rail has reached a different server");
 		else
 			watch_server(connection, now);
 	}

@@ -22,6 +22,7 @@ struct connection {
 	int error;
 	struct failure cause;
 	struct link *link;
+	struct link *overdue; /* a dial that ran out of time, and may yet get through */
 	uint64_t id, dialled_at, dial_time;
 	unsigned outages; /* of the route, when this came up */
 	struct auth_transcript transcript;

@@ -54,6 +54,13 @@ void queue_submit(struct queue *queue, struct request *request)
 	queue_wake(queue);
 }
 
+static uint64_t cost_on(const struct connection *connection, const struct request *request)
+{
+	bool damaged_it = request->mismatches && connection->route == request->route;
+
+	return connection_load(connection) + damaged_it * (GIB / 2);
+}
+
 /* The least loaded connection with room. Ties go round, so that a lone reader uses all rails. */
 static struct connection *choose_connection(struct queue *queue, const struct request *request)
 {
@@ -65,7 +72,7 @@ static struct connection *choose_connection(struct queue *queue, const struct re
 		struct connection *connection = rail_connection(rail, request->stream_connection);
 
 		if (connection && connection_has_room(connection, request) &&
-		    (!best || connection_load(connection) < connection_load(best)))
+		    (!best || cost_on(connection, request) < cost_on(best, request)))
 			best = connection;
 	}
 	queue->next_rail += best != NULL;
@@ -82,6 +89,7 @@ static bool try_send(struct queue *queue, struct request *request)
 	if (counts_as_read(request))
 		shares_take(&queue->reads, request->lane, 1, queue->loop->now);
 	counter_add(&queue->counters.requests, 1);
+	request->route = connection->route;
 	connection_send(connection, request);
 	return true;
 }
@@ -128,7 +136,7 @@ static void take_damage(struct queue *queue, struct request *request)
 {
 	counter_add(&queue->counters.checksum_errors, 1);
 	log_unless_repeated("%s: data failed its checksum on the way; check the network",
-			    queue->client->routes[0].name);
+			    request->route->name);
 	if (++request->mismatches == MISMATCHES_MAX || request->stream_connection)
 		finish(queue, request, -EIO);
 	else
@@ -147,6 +155,7 @@ static void take_reply(struct queue *queue, struct request *request, const struc
 	}
 	request->reply = *reply;
 	request->received += reply->length;
+	request->mismatches = 0;
 	request->reopening = false;
 	if (reply->length && (request->operation == WIRE_READ || request->operation == WIRE_OPEN)) {
 		counter_add(&queue->counters.reads, 1);

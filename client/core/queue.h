@@ -36,6 +36,7 @@ struct request {
 	/* The queue's own. */
 	struct list link;
 	uint64_t lane, sent_at;
+	const struct route *route; /* that it took last */
 	uint32_t asked;
 	uint8_t window_cost, mismatches;
 	bool reopening;

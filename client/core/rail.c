@@ -9,6 +9,7 @@
  */
 #define RDMA_GRACE (300 * MILLISECOND)
 #define RDMA_EAGER_TRIES 10
+#define UNANSWERED_TRIES 4
 /* What a dying server sent may arrive this long after its first connection broke. */
 #define LAST_WORDS_TIME (500 * MILLISECOND)
 /* Just after a restart, a rail seems to lead elsewhere until the other rails notice. */
@@ -33,10 +34,19 @@ static bool was_refused(const struct connection *connection)
 	       error == -EXDEV;
 }
 
+/* A TCP dial is answered by the kernel, but an RDMA dial by the server, which may be busy. */
+static unsigned tries_allowed(const struct rail *rail, enum link_kind kind)
+{
+	bool last_hope = rail == rail->queue->rails && !is_chosen(rail, LINK_TCP);
+	bool unanswered = rail->connections[kind].error == -ETIMEDOUT;
+
+	return rail->route->remote_count * (last_hope && unanswered ? UNANSWERED_TRIES : 1);
+}
+
 static bool has_failed(const struct rail *rail, enum link_kind kind)
 {
 	return !is_chosen(rail, kind) || was_refused(&rail->connections[kind]) ||
-	       rail->attempts[kind].failures >= rail->route->remote_count;
+	       rail->attempts[kind].failures >= tries_allowed(rail, kind);
 }
 
 struct connection *rail_connection(struct rail *rail, uint64_t wanted)
@@ -60,7 +70,7 @@ static void note_failure(struct rail *rail, const struct connection *connection)
 		 (on_tcp &&
 		  (attempts->failures > RDMA_EAGER_TRIES || connection->error == -ENODEV)))
 		pause = RETRY_LATER;
-	attempts->next_at = rail->queue->loop->now + pause;
+	attempts->next_at = connection->dialled_at + pause;
 	/* After a loss, the address that worked gets another try. */
 	if (attempts->failures > 1 || !rail->started)
 		attempts->address = (attempts->address + 1) % rail->route->remote_count;
