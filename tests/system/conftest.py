@@ -34,7 +34,8 @@ def pytest_sessionstart():
 
 def pytest_collection_modifyitems(config, items):
     unwanted = {"guest": not machine.IN_GUEST, "host": machine.IN_GUEST,
-                "heavy": not config.getoption("--heavy"), "unsanitized": machine.is_sanitized()}
+                "heavy": not config.getoption("--heavy"), "unsanitized": machine.is_sanitized(),
+                "one_kernel": machine.IN_GUEST and os.uname().release.startswith("6.1.")}
 
     def is_unwanted(item):
         return any(unwanted.get(marker.name) for marker in item.iter_markers())

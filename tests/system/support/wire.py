@@ -9,6 +9,7 @@ from .machine import PATIENCE
 
 MAGIC = b"PSTK"
 OPEN = 3
+WINDOW = 128
 
 
 def crc32c(data):
@@ -18,6 +19,10 @@ def crc32c(data):
         for _ in range(8):
             crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
     return crc ^ 0xFFFFFFFF
+
+
+def sealed(body):
+    return struct.pack("<I", crc32c(body)) + body
 
 
 def versions(oldest, newest):
@@ -58,7 +63,7 @@ class Peer:
         address, port = self.connection.getpeername()
         hello = (versions(1, 1) + os.urandom(32)
                  + socket.inet_pton(socket.AF_INET6, f"::ffff:{address}")
-                 + struct.pack("<HHH", port, 128, 0xFFFF))
+                 + struct.pack("<HHH", port, WINDOW, 0xFFFF))
         self.send(hello)
         return hello + self.receive()[0]
 
@@ -72,6 +77,6 @@ class Peer:
     def fetch(self, path, length=4096):
         """OPEN a path, and return its first data; None if the server refuses or hangs up."""
         body = struct.pack("<BBH16xQI12x", OPEN, 0, 0, 0, length) + path
-        self.send(struct.pack("<I", crc32c(body)) + body)
+        self.send(sealed(body))
         reply = self.receive()
         return reply[1] if reply and reply[0][4] == 0 else None

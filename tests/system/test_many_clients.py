@@ -1,0 +1,147 @@
+"""Many clients share one server, and none can hurt the others. tests/bench/neighbours.py has the
+ratios; these tests check what must hold at any speed."""
+
+import contextlib
+import resource
+import selectors
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.checks import assert_refused
+from support.data import assert_pattern, open_raw, read_range, sparse_file, write_pattern
+from support.machine import GIB, KIB, MIB, PATIENCE, TRANSPORT, is_sanitized, scaled
+from support.readers import Reader, seeking, streaming, wait_for_progress
+from support.speaker import Speaker, server_stats
+from support.waiting import wait_for
+from support.wire import WINDOW
+
+pytestmark = pytest.mark.one_kernel
+
+SIZE = scaled(256, 32) * MIB
+
+
+@pytest.fixture(scope="module")
+def image(module_rig):
+    return write_pattern(module_rig.path / "image", SIZE)
+
+
+@pytest.fixture(scope="module")
+def zeros(module_rig):
+    return sparse_file(module_rig.path / "zeros", 4 * GIB)
+
+
+@pytest.mark.host
+def test_500_connections_read_at_once_within_a_fixed_memory(rig, image):
+    server = rig.serve(image, "--memory", "16M")
+    idle = server.memory()
+    speakers = [Speaker(server).log_in().open("image") for _ in range(500)]
+    assert server_stats(server)["connections"] == 501
+
+    selector = selectors.DefaultSelector()
+    for index, speaker in enumerate(speakers):
+        speaker.ask([index % 256], 256 * KIB)
+        selector.register(speaker.connection, selectors.EVENT_READ, speaker)
+    for _ in range(500):
+        reply = selector.select(PATIENCE)[0][0].data.reply()
+        assert_pattern(reply.payload, "image", 256 * KIB, reply.tag * MIB)
+    assert is_sanitized() or server.memory("VmHWM") - idle < 500 * 32 * KIB
+
+
+@pytest.mark.guest
+def test_many_rdma_connections_all_come_back_after_a_restart(rig, image):
+    """They dial at once, and the server needs longer for all than one dial may take."""
+    server = rig.serve(image, "--memory", "16M")
+    mounts = [rig.mount(server, transport="rdma", threads=64, depth=2) for _ in range(2)]
+    with server.dead():
+        pass
+    wait_for(lambda: server_stats(server)["connections"] == 129 and
+             all(mount.counter("reconnects") for mount in mounts), "all to connect again")
+    for mount in mounts:
+        assert_pattern(read_range(mount / "image", 4 * MIB), "image", 4 * MIB)
+
+
+def test_256_streams_on_one_mount(rig, image):
+    mount = rig.share(image, depth=16)
+    part, step = SIZE // 256, scaled(64, 32) * KIB
+    all_open = threading.Barrier(256)
+
+    def stream(start):
+        with open_raw(mount / "image") as file:
+            file.seek(start)
+            all_open.wait()
+            for offset in range(start, start + part, step):
+                assert_pattern(file.read(step), "image", step, offset)
+
+    def stream_all():
+        with ThreadPoolExecutor(256) as pool:
+            list(pool.map(stream, range(0, SIZE, part)))
+
+    rig.fork(stream_all).result(3 * PATIENCE)
+    stats = mount.stats()
+    assert stats["in_flight_peak"] <= 16
+    assert stats["counters"]["read_bytes"] < 2 * SIZE
+
+
+def test_bad_neighbours_hold_nobody_up_and_are_dropped(rig, image, zeros):
+    """Each of those that stop reading asks for far more than the server's memory."""
+    server = rig.serve(image, zeros, "--memory", "16M")
+    mount = rig.mount(server, threads=1, depth=4)
+    stopped = rig.mount(server, threads=1, depth=4)
+    stopped_reader = Reader(rig, streaming, stopped / "image", scaled(0.01, 0.1))
+    wait_for_progress([stopped_reader])
+
+    with stopped.frozen():
+        Speaker(server)
+        Speaker(server).greet()
+        deaf = [Speaker(server).log_in().open(name) for name in ["image", "zeros"] * 2]
+        for speaker in deaf:
+            speaker.ask(list(range(32)) * 2)
+        readers = [Reader(rig, kind, mount / "image", scaled(0.01, 0.1))
+                   for kind in (streaming, seeking)]
+        wait_for_progress(readers, steps=10)
+        assert "stopped reading" not in server.log()
+
+        def all_are_dropped():
+            for speaker in deaf:
+                with contextlib.suppress(OSError):
+                    speaker.ping()
+            time.sleep(0.3)
+            return server.log().count("stopped reading") == len(deaf)
+
+        wait_for(all_are_dropped, "those that only ping to be dropped", 10 + PATIENCE)
+    assert server.log().count("did not finish the handshake") == 1
+    assert server_stats(server)["counters"]["clients_dropped"] == len(deaf) + 3
+    wait_for_progress([*readers, stopped_reader], steps=10)
+    assert mount.counter("reconnects") == 0
+
+
+def test_a_client_that_oversteps_its_window_is_dropped(rig, zeros):
+    server = rig.serve(zeros, "--memory", "8M")
+    speaker = Speaker(server).log_in().open("zeros")
+    with contextlib.suppress(OSError):
+        speaker.ask(range(2 * WINDOW))
+    wait_for(lambda: f"dropped {speaker.name}: it broke the protocol" in server.log(), "the drop")
+
+
+def test_past_the_limit_of_connections_comes_a_clear_refusal(rig, image):
+    server = rig.serve(image, "--memory", "8M", limits={resource.RLIMIT_NOFILE: 100})
+    full = rig.mount(server, threads=19, depth=2)
+    wait_for(lambda: server_stats(server)["connections"] == 20, "the mount's first to close")
+    result = rig.try_mount(*rig.client_arguments(server, threads=4, transport=TRANSPORT))
+    assert_refused(result, 1, "limit of connections", "open files")
+    assert server.log().count("limit of connections") == 1
+    assert_pattern(read_range(full / "image", MIB), "image", MIB)
+    full.unmount()
+    rig.mount(server, threads=4, depth=2)
+
+
+@pytest.mark.host
+def test_connections_that_never_log_in_keep_nobody_out(rig, image):
+    server = rig.serve(image, "--memory", "8M", limits={resource.RLIMIT_NOFILE: 100})
+    for _ in range(50):
+        Speaker(server)
+    mount = rig.mount(server, threads=2, depth=2)
+    assert_pattern(read_range(mount / "image", MIB), "image", MIB)
