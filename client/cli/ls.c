@@ -83,7 +83,7 @@ static void print_attributes(const struct penstock_attributes *attributes)
 static int print_details(struct penstock *server, const struct flags *flags, const char *path,
 			 struct entry *entry)
 {
-	char target[PATH_MAX];
+	char target[PATH_MAX] = "";
 	int result = 0;
 
 	if (entry->attributes.flags & PENSTOCK_TYPE_ONLY)

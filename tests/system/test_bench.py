@@ -64,6 +64,7 @@ def test_the_default_sweep(rig, server):
         step["depth"] for step in steps if step["gib_per_second"] >= 0.97 * peak)
 
 
+@pytest.mark.host
 def test_the_table_ends_by_naming_a_depth(rig, server):
     result = bench(rig, server, "/one", f"{server.address}:/two", "--block", "4k", depth=12)
     assert (result.returncode, result.stderr) == (0, "")
@@ -88,6 +89,7 @@ def test_the_sweep_ends_where_the_memlock_limit_does(rig, server):
     assert re.search(r"raise it to \d+ KiB", result.stderr)
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("path, flags, status, complaint", [
     ("/tiny", [], 1, "only 100 bytes"), ("/tree", [], 1, "no drive or file"),
     ("/", ["--pattern", "zigzag"], 2, r"random\|sequential"), ("/", ["--seconds", 0], 2, "seconds"),

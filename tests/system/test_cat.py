@@ -61,18 +61,21 @@ def test_a_range(rig, server, offset, length):
     assert_pattern(output, "image", SIZE - offset if length is None else length, offset)
 
 
+@pytest.mark.host
 def test_a_range_beyond_the_end_is_a_failure(rig, server):
     status, output, errors = start_cat(rig, server, "/tree/small", "--length", "1k").finish()
     assert status == 1 and "only 1000 bytes" in errors
     assert_pattern(output, "small", 1000)
 
 
+@pytest.mark.host
 def test_nothing_follows_a_missing_source(rig, server):
     result = rig.run("penstock", "cat", *arguments(rig, server, "/missing", transport="auto"),
                      f"{server.address}:/image")
     assert_refused(result, 1, "missing: no such export")
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("path, flags, status, complaint", [
     ("/tree", [], 1, "is a directory"), ("/image", ["--offset", "-1"], 2, "bad offset"),
     ("/image", ["image"], 2, "HOST:/PATH")])
@@ -81,6 +84,7 @@ def test_bad_input(rig, server, path, flags, status, complaint):
                    complaint)
 
 
+@pytest.mark.host
 def test_a_file_that_shrinks_is_a_failure(rig):
     image = write_pattern(rig.path / "image", SIZE)
     cat = start_cat(rig, rig.serve(*SMALL, image), "/image", depth=2)
@@ -91,6 +95,7 @@ def test_a_file_that_shrinks_is_a_failure(rig):
     assert_pattern(head + output, "image", 7 * MIB)
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("disposition, status", [
     (signal.SIG_DFL, -signal.SIGPIPE), (signal.SIG_IGN, 1)])
 def test_a_closed_pipe_ends_it_quietly(rig, server, disposition, status):
@@ -103,17 +108,20 @@ def test_a_closed_pipe_ends_it_quietly(rig, server, disposition, status):
     assert cat.finish() == (status, None, "")
 
 
+@pytest.mark.host
 def test_a_full_disk_is_a_failure(rig, server):
     with open("/dev/full", "wb") as full:
         status, _, errors = start_cat(rig, server, "/image", how={"stdout": full}).finish()
     assert status == 1 and "No space left" in errors
 
 
+@pytest.mark.host
 def test_a_non_blocking_output_is_waited_for(rig, server):
     assert_whole(start_cat(rig, server, "/image",
                            how={"prepare": lambda: os.set_blocking(1, False)}))
 
 
+@pytest.mark.host
 def test_a_terminal_shows_progress_and_rate(rig, server):
     screen, terminal = pty.openpty()
     rig.defer(os.close, screen)

@@ -84,7 +84,7 @@ def test_a_queue_lives_on_cheaply_while_its_caller_is_away(rig, server):
     time.sleep(3.2)  # in all, longer than the server bears silence
     assert case.cpu_seconds() - before < scaled(0.02, 0.2)
     case.passes()
-    assert "dropped" not in server.log()
+    assert "fallen silent" not in server.log()
 
 
 def test_reads_outlast_a_restart_but_never_give_another_files_bytes(rig):

@@ -47,11 +47,13 @@ def test_details_through_a_symlink(rig, server):
     assert file.split() == ["-rw-r--r--", "0", "0", "1234", "2001-09-09", "01:46", "file"]
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("path", ["tree/folder/file", "tree/folder/dangling"])
 def test_what_is_no_directory_is_shown_itself(rig, server, path):
     assert ls(rig, server, f"/{path}") == f"{path}\n"
 
 
+@pytest.mark.host
 def test_a_name_forges_no_line(rig, server):
     assert ls(rig, server, "/tree") == "folder\nlink\nmany\ntwo\\x0alines\\x5c\\x1b\n"
     assert ls(rig, server, "/tree", "-z") == f"folder\0link\0many\0{ODD_NAME}\0"
@@ -62,6 +64,7 @@ def test_a_listing_of_several_replies_with_no_privilege(rig, server):
     assert ls(rig, server, "/tree/many", how=how, **options).split() == MANY
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("path, complaint", [
     ("/tree/missing", "no such export or file"), ("/tree/../..", "leads out"),
     ("/tree/folder/file/below", "not a directory")])

@@ -64,6 +64,7 @@ def test_a_pipeline_through_three_hosts(rig, data):
         assert f"delivered {SIZE} bytes" in server.log()
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("empty", [False, True])
 def test_standard_input_that_is_no_pipe(rig, data, empty):
     with open(os.devnull if empty else data, "rb") as file:
@@ -72,6 +73,7 @@ def test_standard_input_that_is_no_pipe(rig, data, empty):
     server.wait(0)
 
 
+@pytest.mark.host
 def test_a_closed_standard_input_is_refused(rig):
     assert_refused(rig.try_serve("stream=-", prepare=lambda: os.close(0)), 1, "input is closed")
 

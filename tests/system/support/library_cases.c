@@ -253,8 +253,7 @@ static void absence(void)
 {
 	expect(submit(memory, MEMORY_SIZE, 0), 0);
 	cue("submitted");
-	expect_data(MEMORY_SIZE, memory, MEMORY_SIZE, 0); /* with no call in between */
-	expect(reap(0), MEMORY_SIZE);
+	expect_data(reap(0), memory, MEMORY_SIZE, 0); /* with no time to receive it now */
 }
 
 static void restart(void)
