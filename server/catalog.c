@@ -244,7 +244,7 @@ int catalog_create(struct catalog **result, const struct settings *settings,
 	error = fill(catalog_hold(catalog), settings, previous, failure);
 	if (error) {
 		catalog_release(catalog);
-		return error;
+		return error; /* NOLINT(*unix.Malloc): that was its only reference */
 	}
 	catalog_for_each(export, catalog)
 		presence_report(export);

@@ -24,7 +24,7 @@ static struct limits choose_limits(void)
 	return (struct limits){
 		.connections = MIN(files.rlim_cur / 5, 4096), /* two descriptors each over RDMA */
 		.descriptors = MIN(files.rlim_cur / 5, 8192),
-		/* With fewer than there are listers, each loses its place while it waits its turn. */
+		/* With fewer than there are listers, each loses its place while it waits. */
 		.cursors = MIN(files.rlim_cur / 16, 4096),
 		.pool_threads = MAX(MIN(files.rlim_cur / 32, 32), 2),
 	};

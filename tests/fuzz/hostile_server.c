@@ -198,7 +198,7 @@ static struct request call(struct queue *queue, struct request request, struct l
 {
 	uint64_t start = clock_now();
 
-	request.buffer = calloc(1, request.length);
+	request.buffer = calloc(1, MAX(request.length, 1));
 	queue_call(queue, &request);
 	assert(request.received <= request.length && clock_now() <= start + TIMEOUT + SECOND);
 	assert(!is_on_loan(request.buffer, request.length));

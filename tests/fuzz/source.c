@@ -46,6 +46,7 @@ FUZZ(input)
 	while (input->left && options.rails.count < SETTING_TEXTS_MAX)
 		options.rails.items[options.rails.count++] = take_text(input);
 
+	/* NOLINTNEXTLINE(*unix.Malloc): the client takes the options over */
 	if (client_create(&client, source, &options, &failure)) {
 		assert(failure.text[0]);
 	} else {
