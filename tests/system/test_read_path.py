@@ -38,6 +38,16 @@ def test_no_drive_read_goes_to_io_urings_worker_threads(rig, drives):
         assert not mount.server.threads("iou-wrk"), drive
 
 
+@pytest.mark.guest
+def test_nor_does_one_with_64_reads_in_flight_on_any_nvme_drive(rig, drives):
+    server = rig.serve(*(drive.path for drive in drives), memory=None)
+    for drive in drives[0], drives[4], drives[6]:  # one of each geometry
+        result = rig.run("penstock", "bench", *rig.client_arguments(server, f"/{drive.name}"),
+                         "--from", 64, "--seconds", 0.01)
+        assert result.returncode == 0, result.stderr
+        assert not server.threads("iou-wrk"), drive
+
+
 def test_the_server_reads_past_its_page_cache(mount, image):
     with open_raw(image) as file:
         os.fsync(file.fileno())
@@ -57,6 +67,19 @@ def test_buffers_are_pinned_once_and_in_huge_pages(mount):
     if "[never]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
         for end in mount.server, mount:
             assert end.memory("AnonHugePages", "smaps_rollup") + end.memory("HugetlbPages") > 0
+
+
+@pytest.mark.guest  # elsewhere memory may be too fragmented
+def test_all_of_both_arenas_is_in_huge_pages(mount):
+    def advised(end):
+        """The size of each mapping that asked for huge pages, and how much of it got them."""
+        mappings = re.findall(r"^Size: +(\d+).*?^AnonHugePages: +(\d+).*?^VmFlags:(.*?)$",
+                              end.proc("smaps").read_text(), re.M | re.S)
+        return [(int(size) * KIB, int(huge) * KIB) for size, huge, flags in mappings
+                if "hg" in flags.split()]
+
+    assert advised(mount.server) == [(sum(size for _, size in mount.server.ring_buffers()),) * 2]
+    assert advised(mount) == [(mount.stats()["memory"],) * 2]
 
 
 def test_server_workers_are_pinned(mount):
