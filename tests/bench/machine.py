@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 PATIENCE = 120  # seconds, for any one command
+NOBODY = 65534
+AS_NOBODY = f"setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups --pdeathsig=keep".split()
 
 
 class Failure(Exception):
@@ -83,6 +85,7 @@ class Session(contextlib.ExitStack):
         self.mountpoint.mkdir()
         self.callback(self.mountpoint.rmdir)
         self.daemons = set()
+        self.mounter = ()  # the command that FUSE daemons are run through
 
     def daemon(self, *command, ready):
         """Starts a process that lasts for the session, and waits until ready() holds."""
@@ -98,7 +101,7 @@ class Session(contextlib.ExitStack):
     def fuse(self, *command):
         """Starts a daemon that mounts on the session's mount point."""
         self.callback(self.unmount)
-        self.daemon(*command, ready=self.mounted)
+        self.daemon(*self.mounter, *command, ready=self.mounted)
         os.statvfs(self.mountpoint)  # returns after INIT, which would reset read_ahead_kb
         self.callback(self.unmount)  # a daemon ends soonest if unmounted first
 

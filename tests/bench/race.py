@@ -63,7 +63,8 @@ class Race:
         return self.row.unit.merit(entry.median)
 
     def best_peer(self):
-        return max(self.standing("peer"), key=self.merit, default=None)
+        peers = [] if self.row.unit.is_ratio else self.standing("peer")
+        return max(peers, key=self.merit, default=None)
 
     def ratio(self, entry):
         """How many times better than the best peer."""
@@ -111,7 +112,7 @@ class Race:
     def enter(self, entry):
         session = self.sessions.enter_context(Session(self.scratch))
         target = entry.contender.start(session, self.data, self.row.kind)
-        if self.row.kind == "tree":
+        if self.row.kind.endswith("tree"):
             target /= self.row.part
         entry.trial = Trial(session, target, self.data.tree / self.row.part, self.data.size,
                             self.load, self.seconds)

@@ -2,8 +2,9 @@
 from dataclasses import dataclass, replace
 from typing import Any, Callable, Optional
 
-from workloads import (BesideStream, Load, PythonSeeks, ShuffledFiles, Stream, Transfer,
-                       TransferOrLoad, Walk)
+from machine import AS_NOBODY
+from workloads import (BesideStream, Load, MappedTogether, PythonSeeks, ShuffledFiles, Stream,
+                       Transfer, TransferOrLoad, Walk)
 
 GIB = 1 << 30
 
@@ -13,6 +14,7 @@ class Unit:
     name: str
     of: Callable  # the figure of a Sample
     is_cost: bool = False
+    is_ratio: bool = False  # already, so peers have no bearing on it
 
     def merit(self, figure):
         """More is better."""
@@ -22,6 +24,7 @@ class Unit:
 THROUGHPUT = Unit("MB/s", lambda sample: sample.bytes / sample.seconds / 1e6)
 READS = Unit("reads/s", lambda sample: sample.operations / sample.seconds)
 FILES = replace(READS, name="files/s")
+SHARE_OF_CAT = Unit("x cat", lambda sample: sample.cat_seconds / sample.seconds, is_ratio=True)
 DAEMON_CPU = Unit("ms/GiB", lambda sample: sample.daemon_cpu * 1e3 * GIB / sample.bytes, True)
 MACHINE_CPU = Unit("ms/GiB", lambda sample: sample.machine_cpu * 1e3 * GIB / sample.bytes, True)
 
@@ -85,6 +88,18 @@ DRIVE_CLIFFS = [
 TREE_CLIFFS = [replace(row, name=f"tree-{row.name}", title=f"{row.title}, in a tree", kind="tree")
                for row in DRIVE_CLIFFS]
 
+MODELS = [
+    Row("mappers", "8 processes map one file", MappedTogether(8), kind="tree", goal=1),
+    Row("mappers-to-cat", "8 processes map one file, to cat (goal 0.5)", MappedTogether(8),
+        SHARE_OF_CAT, "tree"),
+]
+USERS_CAT = Stream(" ".join([*AS_NOBODY, CAT.line]))
+HANDICAPS = [
+    Row("far-cat", "cat of a drive 1 ms away", TransferOrLoad(CAT), kind="far-drive", goal=0.9),
+    Row("user-cat", "cat of a drive, unprivileged", USERS_CAT, kind="user-drive", goal=1),
+    Row("user-tree-cat", "cat in a tree, unprivileged", USERS_CAT, kind="user-tree", goal=1),
+]
+
 # The peers over RDMA live in the kernel, where only the machine's total shows their CPU time.
 WHOLE_CPU = Row("machine-cpu", "CPU of the whole machine, dd bs=1M", DD, MACHINE_CPU)
 WIRE = Row("wire", "penstock bench, no checksum", Transfer(), kind="wire", goal=0.9)
@@ -94,7 +109,7 @@ UNMOUNTED = [
     Row("copy", "penstock cat", Transfer(), kind="copy", goal=1),
     Row("pipe", "a stream from a pipe", Transfer(), kind="pipe", goal=2),
     Row("queue-4k", "4 KiB random, library, depth 64",
-        TransferOrLoad(f"{RANDOM_4K} --direct --readers 64"), READS, "queue", goal=5),
+        TransferOrLoad(Load(f"{RANDOM_4K} --direct --readers 64")), READS, "queue", goal=5),
 ]
 
 GROUPS = {
@@ -104,9 +119,10 @@ GROUPS = {
     "drives": DRIVES,
     "trees": TREES,
     "unmounted": UNMOUNTED,
+    "models": MODELS,
+    "handicaps": HANDICAPS,
     "cliffs": DRIVE_CLIFFS + TREE_CLIFFS,
     "drive-cliffs": DRIVE_CLIFFS,
     "tree-cliffs": TREE_CLIFFS,
 }
-ROWS = {row.name: row
-        for row in DRIVES + TREES + UNMOUNTED + DRIVE_CLIFFS + TREE_CLIFFS + [WHOLE_CPU]}
+ROWS = {row.name: row for group in [*GROUPS.values(), [WHOLE_CPU]] for row in group}

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import contenders
 import data
+import handicaps
 import report
 import unmounted
 from machine import Failure, run, started
@@ -94,6 +95,8 @@ def parse_arguments():
                        arguments.options or [""], arguments.server_arguments)
     usual = [*products(), *products(unmounted.KINDS, unmounted.penstock),
              *contenders.PEERS[transport], *unmounted.PEERS[transport]]
+    if not arguments.rdma:
+        usual += [*products(handicaps.KINDS, handicaps.penstock), *handicaps.PEERS]
     known = {}
     for contender in [*usual, contenders.LOCAL]:
         for name in contender.family, contender.name:

@@ -67,14 +67,14 @@ def penstock(session, data, kind, build, transport, options, server_arguments):
     return copying(data, client(session, "cat", drive, "checksum=off" * (kind == "wire-copy")))
 
 
-def iperf3(session, data, kind, tuned):
+def iperf3(session, data, kind, tuned, bound=LOOPBACK, dialled=LOOPBACK):
     def transfer():
-        result = json.loads(run("iperf3", "-c", LOOPBACK, "-p", port, "--json", "-n", 4 * data.size,
+        result = json.loads(run("iperf3", "-c", dialled, "-p", port, "--json", "-n", 4 * data.size,
                                 *["-l", MIB] * tuned))["end"]["sum_received"]
         return Sample(result["seconds"], result["bytes"])
 
     port = next(ports)
-    session.daemon("iperf3", "-s", "-B", LOOPBACK, "-p", port, ready=partial(tcp_listens, port))
+    session.daemon("iperf3", "-s", "-B", bound, "-p", port, ready=partial(tcp_listens, port))
     return transfer
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from machine import Failure, Session, busy_seconds, drop_caches, run, started
+from machine import PATIENCE, Failure, Session, busy_seconds, drop_caches, run, started
 
 
 @dataclass
@@ -24,6 +24,7 @@ class Sample:
     operations: int = 0
     daemon_cpu: float = 0
     machine_cpu: float = 0
+    cat_seconds: float = 0
 
 
 @dataclass
@@ -115,6 +116,20 @@ class Load:
         self.read(trial, "--original", trial.original)
 
 
+class MappedTogether(Load):
+    """Processes that each map all of the file and touch every page. Its bytes count once."""
+
+    def __init__(self, readers):
+        super().__init__(f"--mmap --together --touch 4096 --readers {readers}")
+        self.readers = readers
+
+    def measure(self, trial):
+        sample = self.read(trial, "--seconds", PATIENCE)
+        sample.bytes //= self.readers
+        sample.cat_seconds = Stream("cat {}").measure(trial).seconds
+        return sample
+
+
 class ShuffledFiles(Load):
     def command(self, trial):
         names = run("find", "-type", "f", "-printf", r"%P\n", cwd=trial.original).split()
@@ -151,10 +166,10 @@ class Transfer:
 
 
 class TransferOrLoad:
-    """A transfer, beside this load on the contenders that offer a mount instead."""
+    """A transfer, beside this workload on the contenders that offer a mount instead."""
 
-    def __init__(self, arguments):
-        self.load = Load(arguments)
+    def __init__(self, load):
+        self.load = load
 
     def chosen(self, trial):
         return Transfer() if callable(trial.target) else self.load
