@@ -215,7 +215,8 @@ static void *refuse_payload(struct link *link, const void *message, size_t size,
 
 static void failed(struct link *link, int error, const char *cause)
 {
-	bool hung_up = error == -ESHUTDOWN || error == -ECONNRESET || error == -EPIPE;
+	bool hung_up = error == -ESHUTDOWN || error == -ECONNRESET || error == -EPIPE ||
+		       error == -ECONNREFUSED; /* an RDMA dial that was given up */
 
 	session_close(link->owner.context, hung_up ? NULL : cause);
 }
