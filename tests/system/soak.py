@@ -15,7 +15,7 @@ from collections import defaultdict
 from support.daemons import Daemon
 from support.data import write_pattern
 from support.lone import lone_rig
-from support.machine import KIB, MIB, TRANSPORT, is_sanitized, scaled
+from support.machine import IN_GUEST, KIB, MIB, TRANSPORT, is_sanitized, scaled
 from support.network import Network
 from support.readers import Reader, browsing, mapping, seeking, streaming, wait_for_progress
 from support.waiting import wait_for
@@ -23,6 +23,8 @@ from support.waiting import wait_for
 # For each fault: how often it is drawn, and the longest that it lasts, in seconds. The silent ones
 # may end before or after the mount gives its connections up.
 FAULTS = {"kill": (10, 0.3), "stop": (1, 0.3), "cut": (5, 3), "unplug": (2, 3), "freeze": (1, 3)}
+if IN_GUEST:
+    del FAULTS["unplug"]  # see Cable.unplugged()
 RESTARTS = "kill", "stop"
 MEMORY_SLACK = 2 * MIB
 

@@ -74,7 +74,7 @@ def test_a_slow_rail_gets_little(rig, network, server):
 
 
 @pytest.mark.parametrize("lost, fault", [
-    (0, "cut"), pytest.param(1, "unplugged", marks=pytest.mark.one_kernel)])
+    (0, "cut"), pytest.param(1, "unplugged", marks=pytest.mark.host)])
 def test_reads_leave_a_failed_rail_and_it_rejoins(rig, network, server, lost, fault):
     mount = mount_both(rig, network, server)
     readers = [Reader(rig, kind, mount / "image", PAUSE) for kind in (streaming, seeking)]

@@ -89,7 +89,8 @@ class Cable:
                                    [f"link set {self._bridge} up"])
 
     def unplugged(self):
-        """Both ends lose their carrier."""
+        """Both ends lose their carrier. Not for Soft-RoCE: if it sends meanwhile, its management
+        queue pair goes into the error state, and the device never makes a connection again."""
         return self.switch.changed("ip", self._for_ends("link set END down"),
                                    self._for_ends("link set END up"))
 
