@@ -22,7 +22,8 @@ TRACING = Path("/sys/kernel/tracing")
 # In the order of count_verbs.c.
 VERBS = ("RDMA WRITEs", "SENDs", "signalled SENDs", "send doorbells", "receives",
          "receive doorbells", "armings of the completion queue")
-NOTES = {"system calls: write": "Soft-RoCE's doorbells and armings; a NIC needs none"}
+NOTES = {"system calls: write": "Soft-RoCE's doorbells; a NIC needs none",
+         "system calls: ioctl": "Soft-RoCE's armings; a NIC needs none"}
 
 
 class End:
