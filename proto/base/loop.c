@@ -144,7 +144,7 @@ uint64_t loop_settle(struct loop *loop)
 	while (!worked && (poller = list_pop(&loop->pollers, struct poller, link))) {
 		/* What arrived before the arming wakes nobody, so look once more. */
 		poller->arm(poller);
-		worked = poller->poll(poller);
+		worked = poller->poll(poller) || !list_empty(&loop->tasks);
 	}
 	return worked ? 0 : next_timer(loop);
 }

@@ -129,6 +129,25 @@ TEST(what_arrives_just_before_the_arming_is_not_slept_on)
 	loop_destroy(&loop);
 }
 
+static void defer_while_arming(struct poller *poller)
+{
+	arrived = false;
+	loop_defer(&loop, &timers[1].task);
+}
+
+TEST(a_task_deferred_by_the_arming_is_not_slept_on)
+{
+	struct poller poller = { .poll = poll_queue, .arm = defer_while_arming };
+
+	begin(0);
+	list_init(&poller.link);
+	loop_add_poller(&loop, &poller);
+	loop_turn(&loop, clock_now() + SECOND);
+	assert_string_equal(order, "1");
+	assert_int_equal(counter_get(&loop.sleeps), 0);
+	loop_destroy(&loop);
+}
+
 static atomic_uint posted, seen;
 
 static void see_post(struct task *task)
