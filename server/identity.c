@@ -22,6 +22,7 @@
 #endif
 
 #define DRIVE_MEMO_LIFE SECOND
+#define LOOP_DEPTH_MAX 4
 
 /* Devices, plus one, whose file systems keep the attributes of a cached name in memory. */
 static _Atomic dev_t local_devices[61];
@@ -102,17 +103,21 @@ int identity_add_file(struct evidence *evidence, int directory, const char *name
 
 static bool add_backing_file(struct evidence *evidence, const char *disk)
 {
+	/* An image that is mounted over its own folder can seem to lie within itself. */
+	static __thread unsigned depth;
 	char path[PATH_MAX];
 	struct statx status;
 	struct volume volume = {};
 	bool found;
 	int fd;
 
-	if (!sysfs_text(path, sizeof(path), "%s/loop/backing_file", disk))
+	if (depth == LOOP_DEPTH_MAX ||
+	    !sysfs_text(path, sizeof(path), "%s/loop/backing_file", disk))
 		return false;
 	fd = open(path, O_PATH | O_CLOEXEC);
 	if (fd < 0)
 		return false;
+	depth++;
 	found = !identity_statx(fd, "", 0, &status);
 	if (found && S_ISBLK(status.stx_mode))
 		identity_add_block_device(evidence,
@@ -120,6 +125,7 @@ static bool add_backing_file(struct evidence *evidence, const char *disk)
 	else if (found)
 		found = !identity_of_volume(fd, &status, false, &volume) &&
 			!identity_add_file(evidence, fd, "", &status, &volume);
+	depth--;
 	close(fd);
 	add_number(evidence, sysfs_number(0, "%s/loop/offset", disk));
 	return found;

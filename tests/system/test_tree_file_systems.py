@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from support.data import assert_pattern, open_raw, read_at, write_pattern
+from support.data import assert_pattern, open_raw, read_at, sparse_file, write_pattern
 from support.machine import MIB
 from support.processes import run
 from support.trees import build_sampler, describe, fill_folder, seek_answers, walk
@@ -83,3 +83,11 @@ def test_btrfs_subvolumes_and_snapshots(rig):
     (source / "live").rename(source / "retired")
     run("btrfs", "subvolume", "snapshot", source / "snapshot", source / "live")
     assert_pattern((remote / "live/file").read_bytes(), "old", size)
+
+
+def test_an_image_that_is_mounted_over_its_own_folder(rig):
+    folder = rig.directory()
+    run("mkfs.ext4", "-q", sparse_file(folder / "image", 8 * MIB))
+    run("mount", folder / "image", rig.mount_point(folder))
+    (folder / "image").write_text("another file of that name")
+    assert (rig.share(f"tree={folder}") / "tree/image").read_text() == "another file of that name"
