@@ -31,7 +31,7 @@ check_tidy() {
 }
 
 check_shell() {
-	on_files '*.sh' shellcheck .ci/run
+	on_files '*.sh' shellcheck .ci/run server/*.bash client/cli/*.bash
 }
 
 check_python() {

@@ -12,6 +12,8 @@ declare -A groups=(
 		python3-seccomp prometheus util-linux-extra
 		openssh-client dropbear-bin"
 	[guest]="qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers"
+	[install]="debhelper lintian libmicrohttpd-dev bash-completion man-db systemd autofs tini"
+	[cluster]="slurmctld slurmd slurm-client munge podman buildah crun mmdebstrap rpm openssl"
 	[lint]="clang-format clang-tidy shellcheck flake8 mypy"
 	[bench]="build-essential python3 iproute2 fuse3 nbdkit libnbd-bin sshfs openssh-sftp-server
 		socat iperf3 rclone perftest nvme-cli nfs-kernel-server e2fsprogs"

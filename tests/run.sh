@@ -14,10 +14,13 @@ usage: tests/run.sh [--lint] [STAGE]... [-- PYTEST_ARGUMENT...]
   threads-all all of it under TSan
   guest-6.1   the system suite over RDMA, in a guest with Linux 6.1
   guest-6.12  the same with Linux 6.12
+  install     meson install, the Debian packages, and those under systemd in the guest
+  cluster     Slurm, Kubernetes, the image, the RPMs and the client on older libraries; needs
+              micromamba, and a Debian mirror
   heavy       a million files, and the loaders with their real libraries; needs micromamba,
               or a Python with those libraries in $PENSTOCK_LOADER_PYTHON
 
-All but threads-all and heavy run by default. The system suite needs root on the host, and uses
+All but threads-all, cluster and heavy run by default. The system suite needs root, and uses
 sudo to get it. PENSTOCK_SEED=N starts unit and fuzz from another seed, and PENSTOCK_EFFORT=N makes
 them run N times as long.
 --lint runs tests/lint.sh first, and counts it as one test.
@@ -25,7 +28,7 @@ END
 }
 
 cd "$(dirname "$(realpath "$0")")/.."
-default_stages=(unit fuzz host sanitized threads guest-6.1 guest-6.12)
+default_stages=(unit fuzz host sanitized threads guest-6.1 guest-6.12 install)
 pytest=(/usr/bin/python3 -m pytest -q tests/system)
 threaded_tests="test_drives or test_read_path or test_life_cycle or test_waiting_readers or \
 test_reload or test_stats or test_tree_changes or test_tree_listings"
@@ -80,15 +83,21 @@ fuzz_tests() {
 
 system_tests() {
 	as_root PENSTOCK_BUILD="$1" PENSTOCK_LOADER_PYTHON="${PENSTOCK_LOADER_PYTHON-}" \
-		"${pytest[@]}" --junitxml="$reports/system.xml" "${@:2}" "${pytest_arguments[@]}"
+		PENSTOCK_PACKAGES="$PENSTOCK_PACKAGES" "${pytest[@]}" --junitxml="$reports/system.xml" "${@:2}" "${pytest_arguments[@]}"
 }
 
 guest_tests() {
 	# shellcheck disable=SC2016 # expanded in the guest
 	PENSTOCK_BUILD=build tests/guest/run.sh --kernel "$1" --out "$reports" \
-		sh -c 'exec "$@" --junitxml="$PENSTOCK_GUEST_OUT/system.xml"' sh \
-		"${pytest[@]}" "${pytest_arguments[@]}"
+		sh -c 'exec "$@" --junitxml="$PENSTOCK_GUEST_OUT/guest.xml"' sh \
+		"${pytest[@]}" "${@:2}" "${pytest_arguments[@]}"
 }
+
+build_packages() (
+	tests/copy.sh "$PENSTOCK_PACKAGES/penstock" && cd "$PENSTOCK_PACKAGES/penstock" &&
+		DEB_BUILD_OPTIONS='nocheck noopt noautodbgsym' DPKG_DEB_COMPRESSOR_LEVEL=1 \
+			dpkg-buildpackage --build=binary --no-sign >/dev/null && rm -r "$PWD"
+)
 
 install_loaders() {
 	[[ -z ${PENSTOCK_LOADER_PYTHON-} ]] || return 0
@@ -112,6 +121,12 @@ run_stage() {
 	threads) build_for_threads && system_tests build-tsan -k "$threaded_tests" ;;
 	threads-all) build_for_threads && system_tests build-tsan ;;
 	guest-*) tests/packages.sh guest && build_plain && guest_tests "${1#guest-}" ;;
+	install)
+		tests/packages.sh guest install && build_plain && build_packages || return
+		system_tests build -m install || status=$?
+		guest_tests 6.1 -m install -o python_files=test_systemd.py && return "$status"
+		;;
+	cluster) tests/packages.sh install cluster && build_plain && system_tests build -m cluster ;;
 	heavy) install_loaders && build_plain && system_tests build --heavy -m heavy ;;
 	esac
 }
@@ -131,7 +146,8 @@ stages=()
 lint=false
 while (($#)) && [[ $1 != -- ]]; do
 	case $1 in
-	unit | fuzz | host | sanitized | threads | threads-all | guest-6.1 | guest-6.12 | heavy) stages+=("$1") ;;
+	unit | fuzz | host | sanitized | threads | threads-all | guest-6.1 | guest-6.12 | install | \
+		cluster | heavy) stages+=("$1") ;;
 	--lint) lint=true ;;
 	-h | --help) usage && exit ;;
 	*) echo "tests: no stage '$1': see $0 --help" >&2 && exit 2 ;;
@@ -144,6 +160,7 @@ pytest_arguments=("${@:2}")
 tests/packages.sh build test
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+export PENSTOCK_PACKAGES=$scratch/packages
 
 if $lint; then
 	if tests/lint.sh; then passed=1; else failed=1 failed_stages+=(lint); fi

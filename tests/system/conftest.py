@@ -36,6 +36,7 @@ def pytest_collection_modifyitems(config, items):
     unwanted = {"guest": not machine.IN_GUEST, "host": machine.IN_GUEST,
                 "heavy": not config.getoption("--heavy"), "unsanitized": machine.is_sanitized(),
                 "one_kernel": machine.IN_GUEST and os.uname().release.startswith("6.1.")}
+    unwanted.update({stage: stage != config.option.markexpr for stage in ("install", "cluster")})
 
     def is_unwanted(item):
         return any(unwanted.get(marker.name) for marker in item.iter_markers())

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[3]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "penstock"
 BUILD = REPOSITORY / os.environ.get("PENSTOCK_BUILD", "build")
 
 IN_GUEST = "PENSTOCK_RDMA_ADDRESSES" in os.environ

@@ -1,0 +1,147 @@
+"""The packages under real systemd, in the guest, set up with the commands that the docs show."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from support.data import assert_pattern, open_raw, read_at, read_range, write_pattern
+from support.machine import ADDRESS, MIB, NVME
+from support.processes import run
+from support.sandbox import Sandbox, shown
+from support.waiting import wait_for
+
+pytestmark = [pytest.mark.install, pytest.mark.guest, pytest.mark.time_limit(120)]
+RESTARTING = "penstock-mount@mnt-penstock-datasets"
+
+# The guest has the host's units, which are slow to load, and needs few of them.
+BARE_SYSTEM = f"""
+    mkdir -p /run/units/sysinit.target.wants /run/units/multi-user.target.wants /run/generators
+    cd /lib/systemd/system
+    cp -P penstock* autofs.service modprobe@.service systemd-journald.s* systemd-journald-dev* \
+        basic.target local-fs*.target multi-user.target remote-fs*.target network*.target \
+        sysinit.target /run/units
+    cp ../system-generators/systemd-fstab-generator /run/generators
+    cd /run/units
+    ln -s multi-user.target default.target
+    ln -s ../remote-fs.target multi-user.target.wants
+    ln -s ../systemd-journald.service ../systemd-journald-dev-log.socket sysinit.target.wants
+    mount --bind /run/units /lib/systemd/system
+    mount --bind /run/generators /lib/systemd/system-generators
+    mount -t tmpfs tmpfs /etc/systemd/system
+    printf '[Journal]\\nReadKMsg=no\\n' >/etc/systemd/journald.conf
+    umount /sys/fs/cgroup
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    modprobe autofs4
+    # A host that is a container may have told packages to leave services alone.
+    rm -f /usr/sbin/policy-rc.d
+    echo {ADDRESS} storage1 >>/etc/hosts
+    echo storage1:/datasets /mnt/boot penstock _netdev,nofail >/etc/fstab
+    echo storage1:/datasets /mnt/lazy penstock _netdev,x-systemd.automount >>/etc/fstab
+    export container=test
+"""
+# With a database of its own, since the host's is slow to read here.
+INSTALL = ("mkdir -p /run/dpkg; dpkg --admindir=/run/dpkg --force-depends --install "
+           f"{os.environ.get('PENSTOCK_PACKAGES')}/penstock-*.deb")
+
+
+@pytest.fixture(scope="module")
+def machine(module_rig):
+    """Boots without a server, and starts that once the mount from fstab is waiting."""
+    run("sh", "-c", INSTALL)
+    secret = write_pattern(Path("/srv/datasets/file"), 2 * MIB)
+    os.chown(secret, 4242, 4242)
+    secret.chmod(0o600)
+    write_pattern(NVME[0], MIB, label="drive")
+    Path("/etc/penstock/penstockd.conf").write_text(f"""
+        [server]
+        memory = 16M
+        [export drive]
+        path = {NVME[0]}
+    """)
+    run("penstock", "keygen", "/etc/penstock/key")
+    machine = Sandbox(module_rig, BARE_SYSTEM, "/lib/systemd/systemd --show-status=no",
+                      ["--cgroup"])
+    machine.wait_until("journalctl --unit mnt-boot.mount | grep 'waiting up to'", timeout=60)
+    machine.run(shown("deployment.md", "The server"))
+    return machine
+
+
+@pytest.fixture(autouse=True)
+def journal_on_failure(request, machine):
+    failures = request.session.testsfailed
+    yield
+    if request.session.testsfailed > failures:
+        print(machine.run("journalctl --lines=40 --output=short-monotonic"))
+
+
+def show(machine, unit, name):
+    return machine.run(f"systemctl show --value --property {name} {unit}")
+
+
+def assert_reads(folder):
+    assert_pattern(read_range(folder / "file", MIB), "file", MIB)
+
+
+def test_a_mount_at_boot_waits_for_its_server_and_takes_rdma(machine):
+    wait_for(lambda: (machine / "mnt/boot/file").exists(), "the mount")
+    assert_reads(machine / "mnt/boot")
+    assert re.search(r'"transport": *"rdma"', machine.run("penstock stats --json /mnt/boot"))
+
+
+def test_the_server_reads_its_drives_without_root_and_is_confined(machine):
+    process = machine / f"proc/{show(machine, 'penstockd', 'MainPID')}"
+    status = dict(re.findall(r"(\w+):\s*(\S+)", (process / "status").read_text()))
+    assert status["Uid"] != "0" and int(status["CapEff"], 16) == 1 << 2
+    assert status["Seccomp"] == "2"
+    assert re.search("locked memory +unlimited", (process / "limits").read_text())
+    machine.run("penstock cat storage1:/drive --length 1M -o transport=rdma,depth=2 >/run/drive")
+    assert_pattern((machine / "run/drive").read_bytes(), "drive", MIB)
+    machine.run("systemd-analyze security --threshold=30 penstockd")
+
+
+def test_a_reload_brings_a_teams_key(machine):
+    (machine / "srv/team").mkdir()
+    machine.run(shown("security.md", "Keys"))
+    machine.wait_until("test $(penstock ls storage1:/ -o key=/etc/penstock/team.key) = team")
+
+
+def test_fstab_automount_and_autofs(machine):
+    machine.run(shown("deployment.md", "At boot") + shown("deployment.md", "autofs"))
+    for folder in "mnt/datasets", "mnt/lazy", "penstock/storage1/datasets":
+        assert machine.run(f"cmp -n 4096 /{folder}/file /srv/datasets/file && echo same") == "same"
+    machine.run("systemctl stop autofs mnt-lazy.mount; umount /mnt/datasets")
+
+
+def test_a_crashed_client_is_restarted_but_an_upgrade_restarts_only_the_server(machine):
+    folder = machine / "mnt/penstock/datasets"
+    machine.run(shown("deployment.md", "Restarted after a crash"))
+    assert_reads(folder)
+    machine.run(f"systemctl kill --signal=KILL {RESTARTING}")
+    wait_for(lambda: os.path.exists(folder / "file"), "the next mount")
+    machine.wait_until(f"systemctl is-active {RESTARTING}")
+
+    client, server = (show(machine, unit, "MainPID") for unit in (RESTARTING, "penstockd"))
+    with open_raw(folder / "file", direct=True) as file:
+        machine.run(INSTALL)
+        assert_pattern(read_at(file, 4096, MIB), "file", 4096, MIB)
+    assert show(machine, RESTARTING, "MainPID") == client != "0"
+    assert show(machine, "penstockd", "MainPID") not in (server, "0")
+    machine.wait_until(f"journalctl _TRANSPORT=syslog _PID={client} | grep reconnected")
+    machine.run(f"systemctl stop {RESTARTING}")
+    assert not os.listdir(folder)
+
+
+def test_the_watchdog_spares_a_live_server_and_replaces_a_hung_one(machine):
+    machine.run("""
+        mkdir /run/systemd/system/penstockd.service.d
+        printf '[Service]\\nWatchdogSec=2\\nWatchdogSignal=KILL\\nRestartSec=0\\n' \
+            >/run/systemd/system/penstockd.service.d/hasty.conf
+        rm /etc/penstock/key
+        systemctl daemon-reload
+        systemctl restart penstockd""")
+    server = show(machine, "penstockd", "MainPID")
+    machine.run(f"sleep 3; kill -STOP {server}")
+    machine.wait_until("systemctl show --property NRestarts penstockd | grep =1")
+    machine.wait_until("penstock ls storage1:/")
