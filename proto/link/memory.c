@@ -116,8 +116,16 @@ int rdma_domain_get(struct link_memory *memory, struct ibv_context *device,
 	}
 	if (!*result)
 		error = create_domain(memory, device, result, failure);
+	if (*result)
+		(*result)->links++;
 	pthread_mutex_unlock(&memory->lock);
 	return error;
+}
+
+void rdma_domain_put(struct rdma_domain *domain)
+{
+	if (domain)
+		domain->links--;
 }
 
 void link_memory_destroy(struct link_memory *memory)
@@ -145,8 +153,17 @@ int link_memory_add(struct link_memory *memory, void *base, size_t size, struct 
 			    LINK_REGIONS_MAX);
 	}
 	memory->regions[region] = (struct iovec){ base, size };
-	list_for_each(domain, &memory->domains, struct rdma_domain, link)
-		error = error ?: register_region(memory, domain, region, failure);
+	list_for_each_safe(domain, &memory->domains, struct rdma_domain, link) {
+		error = register_region(memory, domain, region, failure);
+		/* TCP needs no registration, so this is left for the device's next link to find. */
+		if (error && !domain->links) {
+			list_remove(&domain->link);
+			destroy_domain(domain);
+			error = 0;
+		}
+		if (error)
+			break;
+	}
 	pthread_mutex_unlock(&memory->lock);
 	if (error)
 		link_memory_remove(memory, region);
@@ -178,8 +195,10 @@ int link_memory_prepare(struct link_memory *memory, int node, struct failure *fa
 	for (struct ibv_context **device = devices; *device && !error; device++) {
 		int device_node = rdma_device_node(*device);
 
-		if (device_node == node || device_node == NUMA_NODE_ANY)
+		if (device_node == node || device_node == NUMA_NODE_ANY) {
 			error = rdma_domain_get(memory, *device, &domain, failure);
+			rdma_domain_put(domain);
+		}
 	}
 	rdma_free_devices(devices);
 	return error;

@@ -9,12 +9,13 @@
 #define RDMA_CELL_SIZE (1UL + LINK_FRAGMENT_SIZE)
 #define RDMA_SEND_CELLS 128U
 
-/* A memory's registrations with one device. It lasts as long as the memory. */
+/* A memory's registrations with one device. It is kept for the next link. */
 struct rdma_domain {
 	struct list link;
 	struct ibv_context *device;
 	struct ibv_context **device_hold; /* keeps librdmacm from closing the device */
 	struct ibv_pd *pd;
+	atomic_uint links;
 	struct ibv_mr *regions[LINK_REGIONS_MAX];
 };
 
@@ -53,6 +54,7 @@ static inline struct rdma_link *to_rdma(struct link *link)
 /* memory.c */
 int rdma_domain_get(struct link_memory *memory, struct ibv_context *device,
 		    struct rdma_domain **domain, struct failure *failure);
+void rdma_domain_put(struct rdma_domain *domain);
 int rdma_device_node(struct ibv_context *device);
 /* Describes errno after a verb that pins @size bytes has failed. */
 int rdma_explain(struct failure *failure, const char *action, size_t size);

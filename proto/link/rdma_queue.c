@@ -318,4 +318,5 @@ void rdma_queue_destroy(struct rdma_link *rdma)
 	if (rdma->cell_region)
 		ibv_dereg_mr(rdma->cell_region);
 	free(rdma->cells);
+	rdma_domain_put(rdma->domain);
 }
