@@ -43,10 +43,10 @@ FUZZ(input)
 	has_key = has_key || !key_create("key", &failure);
 	options_init(&options);
 	options.key = strdup("key");
+	/* NOLINTNEXTLINE(*unix.Malloc): the client takes the options over */
 	while (input->left && options.rails.count < SETTING_TEXTS_MAX)
 		options.rails.items[options.rails.count++] = take_text(input);
 
-	/* NOLINTNEXTLINE(*unix.Malloc): the client takes the options over */
 	if (client_create(&client, source, &options, &failure)) {
 		assert(failure.text[0]);
 	} else {
