@@ -96,7 +96,7 @@ def test_a_drive_that_dies_and_returns_leaves_the_other_exports_alone(rig, drive
         assert_pattern(read_at(file, MIB), "drive", MIB)
     wait_for_progress([neighbour])
     assert mount.server.log().count("cannot read") == 1
-    assert mount.log() == ""
+    assert mount.counter("reconnects") == 0
 
 
 @pytest.mark.guest

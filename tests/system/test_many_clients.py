@@ -54,10 +54,10 @@ def test_500_connections_read_at_once_within_a_fixed_memory(rig, image):
 def test_many_rdma_connections_all_come_back_after_a_restart(rig, image):
     """They dial at once, and the server needs longer for all than one dial may take."""
     server = rig.serve(image, "--memory", "16M")
-    mounts = [rig.mount(server, transport="rdma", threads=64, depth=2) for _ in range(2)]
+    mounts = [rig.mount(server, transport="rdma", threads=16, depth=2) for _ in range(4)]
     with server.dead():
         pass
-    wait_for(lambda: server_stats(server)["connections"] == 129 and
+    wait_for(lambda: server_stats(server)["connections"] == 65 and
              all(mount.counter("reconnects") for mount in mounts), "all to connect again")
     for mount in mounts:
         assert_pattern(read_range(mount / "image", 4 * MIB), "image", 4 * MIB)

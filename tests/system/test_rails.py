@@ -65,10 +65,11 @@ def test_the_reads_of_one_file_use_both_rails(rig, network, server):
     assert mount.log() == ""
 
 
-@pytest.mark.one_kernel
+@pytest.mark.host
 def test_a_slow_rail_gets_little(rig, network, server):
+    """In the guest, a rail that is not slowed can be nearly as slow."""
     mount = mount_both(rig, network, server)
-    with network.cables[0].slowed(scaled(8, 1) * MIB, queue=16 * MIB):
+    with network.cables[0].slowed(8 * MIB, queue=16 * MIB):
         assert shares_of_one_pass(network, mount)[0] < 0.35
     assert mount.log() == ""
 
