@@ -24,6 +24,7 @@ WAYS_TO_SAVE = {
 }
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("way", WAYS_TO_SAVE)
 def test_the_files_of_version_1_are_read_however_they_were_saved(rig, way):
     folder = shutil.copytree(VERSION_1, rig.path / "etc")
@@ -80,6 +81,7 @@ def test_a_config_that_is_missing_or_empty_or_has_no_key(rig):
     assert not os.listdir(home)
 
 
+@pytest.mark.host
 def test_an_exports_key_opens_that_export_alone(rig):
     team = rig.new_key()
     ours, theirs = (write_pattern(rig.path / name, 4096) for name in ("ours", "theirs"))
@@ -109,6 +111,7 @@ def test_exports_that_are_away_give_eio_until_they_return(rig):
     assert_pattern((mount / "tree/file").read_bytes(), "file", 100)
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("below", ["", "sub"], ids=["the mount point", "a folder beneath it"])
 def test_an_fstab_mount_point_with_nothing_mounted_is_not_an_empty_folder(rig, below):
     point, fstab = rig.directory("with space"), rig.path / "fstab"

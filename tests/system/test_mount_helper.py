@@ -1,4 +1,4 @@
-"""mount.penstock, waiting for a server, and mounting again after a crash. tests/install has the
+"""mount.penstock, waiting for a server, and mounting again after a crash. The install stage has the
 same through mount(8), fstab, autofs and systemd.
 """
 
@@ -16,7 +16,7 @@ from support.machine import PATIENCE
 from support.processes import run
 from support.waiting import wait_for
 
-USER = 4242
+NOBODY = 65534
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +45,7 @@ def test_the_helper_waits_for_a_server_that_is_not_up_yet(rig, image):
     unmount(path)
 
 
+@pytest.mark.host
 def test_nothing_goes_on_waiting_when_the_helper_is_killed(rig, image):
     server = rig.serve(image)
     server.stop()
@@ -73,7 +74,8 @@ def test_the_helper_has_the_exit_codes_of_mount(rig, server):
     unmount(path)
 
 
-@pytest.mark.parametrize("user", [0, pytest.param(USER, marks=pytest.mark.guest)])
+@pytest.mark.parametrize("user", [pytest.param(0, marks=pytest.mark.host),
+                                  pytest.param(NOBODY, marks=pytest.mark.guest)])
 def test_a_crashed_clients_mount_point_can_be_mounted_again(rig, server, user):
     how = {"user": user} if user else {}
     options = {"key": rig.new_key(user, server.key), "immutable": True}
@@ -92,6 +94,7 @@ def test_a_crashed_clients_mount_point_can_be_mounted_again(rig, server, user):
     assert not mount_entry(mount.path)
 
 
+@pytest.mark.host
 def test_a_container_that_binds_the_parent_reads_again_after_a_restart(rig, server):
     parent, inside = rig.file_system("tmpfs"), rig.directory()
     run("mount", "--make-shared", parent)

@@ -84,7 +84,8 @@ def test_a_revoked_key_loses_its_clients_and_a_demoted_one_its_other_exports(rig
     assert listed(rig, server, key=successor) == ["one", "two"]
 
 
-def test_a_bad_file_changes_nothing_and_a_new_size_takes_a_restart(rig, files):
+@pytest.mark.host
+def test_a_bad_file_changes_nothing_and_a_new_alias_takes_a_restart(rig, files):
     server = serve_config(rig, files)
     fewer = config_text({"one": files["one"]}, [rig.key])
     for text, cause in [(fewer + "colour = red", f"{server.config}:5: "), ("", "exports nothing"),
@@ -93,9 +94,10 @@ def test_a_bad_file_changes_nothing_and_a_new_size_takes_a_restart(rig, files):
         assert "not reloaded" in said and cause in said
     assert listed(rig, server) == ["one", "two"]
     assert "restart" not in reload(server, fewer)
-    assert "memory takes a restart" in reload(server, fewer + "[server]\nmemory = 4M")
+    assert "alias takes a restart" in reload(server, fewer + "[server]\nalias = 127.0.0.1:1")
 
 
+@pytest.mark.host
 def test_without_a_config_file_the_keys_are_read_again(rig, files):
     key, successor = rig.new_key(like=rig.key), rig.new_key()
     server = rig.serve(files["one"], key=key)
@@ -105,6 +107,7 @@ def test_without_a_config_file_the_keys_are_read_again(rig, files):
     assert listed(rig, server, key=successor) == ["one"]
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("kept", [True, False], ids=["kept", "removed"])
 def test_a_stream_that_is_being_read(rig, files, kept):
     fifo = rig.path / "fifo"
@@ -122,6 +125,7 @@ def test_a_stream_that_is_being_read(rig, files, kept):
     assert reader.returncode == (0 if kept else 1)
 
 
+@pytest.mark.host
 def test_the_server_ends_cleanly_amid_reloads(rig, files):
     server = serve_config(rig, files, "--workers", 2)
     for _ in range(200):
