@@ -9,9 +9,10 @@
 
 /* Spinning stops after this many waits in a row that outlasted it. */
 #define SPIN_CREDIT_MAX 3
-/* A yield that lasts this long went to a thread that wants the core for itself. */
-#define LONG_YIELD (500 * MICROSECOND)
-#define YIELD_PENALTY 50
+/* Two yields this long, this close together, went to a thread that wants the core for itself. */
+#define LONG_YIELD MILLISECOND
+#define LONG_YIELD_SPACING (10 * MILLISECOND)
+#define SPIN_BAR (200 * MILLISECOND)
 
 void task_init(struct task *task, void (*run)(struct task *task))
 {
@@ -172,13 +173,16 @@ static void note_work(struct loop *loop)
  */
 static void spin(struct loop *loop)
 {
-	uint64_t away;
+	uint64_t back;
 
 	counter_add(&loop->spins, 1);
 	sched_yield();
-	away = clock_now() - loop->now;
-	if (away > LONG_YIELD)
-		loop->spin_barred_until = loop->now + MIN(YIELD_PENALTY * away, SECOND);
+	back = clock_now();
+	if (back - loop->now < LONG_YIELD)
+		return;
+	if (loop->now < loop->long_yield_at + LONG_YIELD_SPACING)
+		loop->spin_barred_until = back + SPIN_BAR;
+	loop->long_yield_at = back;
 }
 
 void loop_turn(struct loop *loop, uint64_t deadline)

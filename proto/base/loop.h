@@ -48,7 +48,7 @@ struct loop {
 	int event_count;
 	struct list tasks, timers, pollers;
 
-	uint64_t spin_limit, worked_at, spin_barred_until;
+	uint64_t spin_limit, worked_at, long_yield_at, spin_barred_until;
 	unsigned spin_credit;
 
 	struct watch mailbox;
