@@ -50,6 +50,8 @@ def piping(session, data, start_sender):
 def penstock(session, data, kind, build, transport, options, server_arguments):
     def client(at, command, export, more="", feeder=()):
         address, reach = serve(at, build, transport, server_arguments, export, feeder)
+        # The port is open a moment before the server has made its buffers.
+        run(build / "penstock", "ls", f"{address}:/", "-o", reach)
         return [build / "penstock", command, f"{address}:/large", "-o", f"{reach},{more},{options}"]
 
     def bench(line):
