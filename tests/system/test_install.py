@@ -10,7 +10,7 @@ import pytest
 from support.data import assert_pattern, write_pattern
 from support.machine import MIB, REPOSITORY
 from support.processes import run
-from support.sandbox import Sandbox, clone
+from support.sandbox import Sandbox, clone, shown
 
 pytestmark = [pytest.mark.install, pytest.mark.host, pytest.mark.time_limit(300)]
 PACKAGES = Path(os.environ.get("PENSTOCK_PACKAGES", ""))
@@ -105,3 +105,8 @@ def test_the_client_builds_without_the_servers_libraries(rig):
     machine.start(f"{rig.programs}/penstockd --listen 127.0.0.1 --key {rig.key} /srv/image")
     machine.run(f"/mnt/sbin/mount.penstock storage1:/ /mnt/include -o key={rig.key}")
     assert_pattern((machine / "mnt/include/image").read_bytes(), "image", MIB)
+
+
+def test_the_commands_of_the_readme(machine):
+    output = machine.run(shown("../README.md", "Run", 1))
+    assert re.search(rf"{3 * MIB} .* file", output) and "storage1:/" in output
