@@ -88,7 +88,7 @@ systemd-sysusers penstock.conf
 
 %files client
 %license LICENSE
-%doc docs/*.md
+%doc README.md docs/*.md
 %dir %{_sysconfdir}/penstock
 %{_bindir}/penstock
 %{_sbindir}/mount.penstock

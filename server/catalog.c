@@ -130,24 +130,22 @@ static int check_name(const struct catalog *catalog, const struct export *export
 	return 0;
 }
 
-/* A stream can be opened only once, so it passes from one catalog to the next. */
-static bool inherit_stream(struct export *export, const struct catalog *previous)
+/*
+ * An unchanged export is not looked at again: a hung one would hold up the reload, and a stream can
+ * be opened only once.
+ */
+static const struct export *unchanged(const struct export *export, const struct catalog *previous)
 {
-	if (!previous)
-		return false;
-	catalog_for_each(earlier, previous) {
-		if (earlier->stream && earlier->id == export->id) {
-			export->kind = EXPORT_STREAM;
-			export->stream = stream_hold(earlier->stream);
-		}
-	}
-	return export->stream;
+	const struct export *earlier = previous ? catalog_find_id(previous, &unlimited, export->id) : NULL;
+
+	return earlier && !earlier->guessed ? earlier : NULL;
 }
 
 static int fill_export(struct export *export, const struct wanted_export *wanted,
 		       const struct catalog *catalog, const struct catalog *previous,
 		       struct failure *failure)
 {
+	const struct export *earlier;
 	int error;
 
 	if (!wanted->path)
@@ -159,15 +157,22 @@ static int fill_export(struct export *export, const struct wanted_export *wanted
 		return fail(failure, -ENOMEM, "out of memory");
 	export->id = hash64(0, export->name, strlen(export->name) + 1);
 	export->id = hash64(export->id, export->path, strlen(export->path));
-	export->mount_point = presence_mount_point(export->path);
 	export->has_key = wanted->key;
 
 	error = check_name(catalog, export, wanted->line, failure);
 	if (!error && wanted->key)
 		error = key_load(&export->key, wanted->key, failure);
-	if (error || inherit_stream(export, previous))
+	if (error)
 		return error;
-	return classify(export, wanted->line || previous, failure);
+	earlier = unchanged(export, previous);
+	if (!earlier) {
+		export->mount_point = presence_mount_point(export->path);
+		return classify(export, wanted->line || previous, failure);
+	}
+	export->kind = earlier->kind;
+	export->stream = earlier->stream ? stream_hold(earlier->stream) : NULL;
+	export->mount_point = earlier->mount_point ? strdup(earlier->mount_point) : NULL;
+	return 0;
 }
 
 static int add_export(struct catalog *catalog, const struct wanted_export *wanted,
@@ -230,6 +235,10 @@ static int fill(struct catalog *catalog, const struct settings *settings,
 		failure_set(failure, "%s:%u: %s", settings->config, line, failure->text);
 	if (error || settings->keys.count)
 		return error;
+	/* Or revoking the last key would bring the default one into force. */
+	if (previous && !previous->has_default_key)
+		return fail(failure, -EINVAL, "no key is left under [server]; name a new one");
+	catalog->has_default_key = true;
 	return add_default_key(catalog, !settings->config && !previous, failure);
 }
 
@@ -246,8 +255,10 @@ int catalog_create(struct catalog **result, const struct settings *settings,
 		catalog_release(catalog);
 		return error; /* NOLINT(*unix.Malloc): that was its only reference */
 	}
-	catalog_for_each(export, catalog)
-		presence_report(export);
+	catalog_for_each(export, catalog) {
+		if (!unchanged(export, previous))
+			presence_report(export);
+	}
 	*result = catalog;
 	return 0;
 }

@@ -9,7 +9,7 @@
 #define COMPLETION_ENTRIES 2048
 #define RETRIES_MAX 1000
 
-/* A file that is registered with the ring. Those that are not read lie first on the list. */
+/* A file that is registered with the ring. Unused entries lead the idle list. */
 struct disk_file {
 	struct descriptor *descriptor;
 	struct list link;

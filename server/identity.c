@@ -167,24 +167,33 @@ void identity_add_block_device(struct evidence *evidence, dev_t device)
 	add_number(evidence, sysfs_number(0, "%s/diskseq", disk));
 }
 
-/* Each lookup needs this, and sysfs is slow, so each thread remembers it for a moment. */
-static uint64_t drive_under(dev_t device, uint64_t mount)
+/* Each lookup needs this, and finding it out may block, so it is remembered for a moment. */
+static int drive_under(dev_t device, uint64_t mount, bool quick, uint64_t *id)
 {
-	static __thread struct memo {
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static struct memo {
 		dev_t device;
 		uint64_t mount, id, expires_at;
-	} memos[17];
+	} memos[ARRAY_SIZE(local_devices)];
 	struct memo *memo = &memos[device % ARRAY_SIZE(memos)];
+	struct evidence evidence;
 	uint64_t now = clock_now();
+	bool known;
 
-	if (memo->device != device || memo->mount != mount || now >= memo->expires_at) {
-		struct evidence evidence = { .size = 0 };
+	pthread_mutex_lock(&lock);
+	known = memo->device == device && memo->mount == mount && now < memo->expires_at;
+	*id = memo->id;
+	pthread_mutex_unlock(&lock);
+	if (known || quick)
+		return known ? 0 : -EAGAIN;
 
-		identity_add_block_device(&evidence, device);
-		*memo = (struct memo){ device, mount, hash64(0, evidence.bytes, evidence.size),
-				       now + DRIVE_MEMO_LIFE };
-	}
-	return memo->id;
+	evidence.size = 0;
+	identity_add_block_device(&evidence, device);
+	*id = hash64(0, evidence.bytes, evidence.size);
+	pthread_mutex_lock(&lock);
+	*memo = (struct memo){ device, mount, *id, now + DRIVE_MEMO_LIFE };
+	pthread_mutex_unlock(&lock);
+	return 0;
 }
 
 static bool is_local(const struct statfs *system)
@@ -211,11 +220,11 @@ int identity_of_volume(int fd, const struct statx *status, bool quick, struct vo
 	facts[0] = system.f_type;
 	/* The ID of XFS is its device number, which moves at a reboot. */
 	facts[1] = system.f_type == XFS_SUPER_MAGIC ? 0 : system_id;
-	if (major(device)) /* a copy of a file system has the same ID and handles, on another drive
-			    */
-		facts[2] = drive_under(device, status->stx_mnt_id ^ system_id);
-	else /* the layers of an overlay share one ID, and may repeat each other's inode numbers */
-		facts[2] = !system_id || system.f_type == OVERLAYFS_SUPER_MAGIC ? device : 0;
+	/* The layers of an overlay share one ID, and may repeat each other's inode numbers. */
+	facts[2] = !system_id || system.f_type == OVERLAYFS_SUPER_MAGIC ? device : 0;
+	/* A copy of a file system has the same ID and handles, on another drive. */
+	if (major(device) && drive_under(device, status->stx_mnt_id ^ system_id, quick, &facts[2]))
+		return -EAGAIN;
 
 	*volume = (struct volume){
 		.device = device,

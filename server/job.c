@@ -29,7 +29,7 @@ void jobs_wake(struct worker *worker)
 		loop_defer(&worker->loop, &worker->dispatch.task);
 }
 
-static void return_slot(struct job *job)
+void job_return_slot(struct job *job)
 {
 	struct worker *worker = job->session->worker;
 
@@ -45,7 +45,7 @@ void job_end(struct job *job)
 {
 	struct session *session = job->session;
 
-	return_slot(job);
+	job_return_slot(job);
 	meter_ended(job);
 	descriptor_release(job->read.descriptor);
 	descriptor_release(job->query.descriptor);
@@ -91,7 +91,7 @@ void job_schedule(struct job *job)
 
 void job_redo(struct job *job)
 {
-	return_slot(job);
+	job_return_slot(job);
 	job_schedule(job);
 }
 

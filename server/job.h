@@ -42,6 +42,7 @@ struct job {
 int job_start(struct session *session, const struct wire_request *request, unsigned window_cost);
 /* Queues for a slot. */
 void job_schedule(struct job *job);
+void job_return_slot(struct job *job);
 /* Gives the slot back, and queues for another. */
 void job_redo(struct job *job);
 void job_answer(struct job *job, int error);

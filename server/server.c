@@ -143,14 +143,29 @@ static int resolve_aliases(struct server *server, struct failure *failure)
 	return 0;
 }
 
-static void keep_house(struct task *task)
+/* In the pool, because a close may block. */
+static void sweep(struct errand *errand)
 {
-	struct server *server = container_of(task, struct server, housekeeping.task);
-	uint64_t now = server->loop.now;
+	uint64_t now = clock_now();
 
 	descriptors_expire(now - MIN(now, IDLE_FILE_LIFE));
 	listings_expire(now - MIN(now, IDLE_FILE_LIFE));
-	loop_set_timer(&server->loop, &server->housekeeping, now + HOUSEKEEPING_PERIOD);
+	}
+
+static void swept(struct task *task)
+{
+	struct server *server = container_of(task, struct server, sweep.finished);
+
+	loop_set_timer(&server->loop, &server->housekeeping, server->loop.now + HOUSEKEEPING_PERIOD);
+}
+
+static void keep_house(struct task *task)
+{
+	struct server *server = container_of(task, struct server, housekeeping.task);
+
+	server->sweep = (struct errand){ .lane = (uintptr_t)server, .run = sweep, .home = &server->loop };
+	task_init(&server->sweep.finished, swept);
+	pool_submit(&server->sweep);
 }
 
 /* A server that has only streams is done when they are. */
@@ -196,7 +211,7 @@ int server_start(struct server *server, const struct settings *settings, struct 
 	error = error ?: placement_start_workers(server, failure);
 	if (error)
 		return error;
-	loop_defer(&server->loop, &server->housekeeping.task);
+	swept(&server->sweep.finished);
 	log_line("listening on %s", addresses);
 	return 0;
 }

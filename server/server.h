@@ -4,6 +4,7 @@
 
 #include "proto/link/link.h"
 #include "server/catalog.h"
+#include "server/pool.h"
 #include "server/settings.h"
 
 #define STOP_PATIENCE (2 * SECOND)
@@ -27,7 +28,7 @@ struct server {
 	union address aliases[ALIASES_MAX];
 	unsigned alias_count;
 	struct limits limits;
-	atomic_uint connections;
+	atomic_uint connections, admitted;
 
 	struct worker *workers[WORKERS_MAX];
 	unsigned worker_count;
@@ -38,6 +39,7 @@ struct server {
 	struct server_listener listeners[LISTENERS_MAX];
 	unsigned listener_count;
 	struct timer housekeeping;
+struct errand sweep;
 	struct task stream_ended;
 	bool failed;
 };

@@ -63,6 +63,23 @@ static void feed_link(struct session *session)
 	session->account.congested = session->stalled || session->finished_cost >= FINISHED_BUDGET;
 }
 
+static bool is_urgent(const struct job *job)
+{
+	return job->reply.length <= PAYLOAD_COST_MIN && !job->stream && !job->ticket.ahead;
+}
+
+/* What @job goes in front of. Small replies that somebody waits for pass all others. */
+static struct list *place_for(struct session *session, const struct job *job)
+{
+	if (is_urgent(job)) {
+		list_for_each(other, &session->finished, struct job, link) {
+			if (!is_urgent(other))
+				return &other->link;
+		}
+	}
+	return &session->finished;
+}
+
 void session_reply(struct session *session, struct job *job)
 {
 	if (session->state != SESSION_SERVING) {
@@ -74,10 +91,7 @@ void session_reply(struct session *session, struct job *job)
 		return;
 	}
 	job->state = JOB_FINISHED;
-	if (job->reply.length <= PAYLOAD_COST_MIN && !job->stream && !job->ticket.ahead)
-		list_prepend(&session->finished, &job->link);
-	else
-		list_append(&session->finished, &job->link);
+	list_append(place_for(session, job), &job->link);
 	session->finished_cost += cost_of(job);
 	feed_link(session);
 }
@@ -160,13 +174,14 @@ static int take_proof(struct session *session, const void *message, size_t size)
 		verdict.verdict = WIRE_WRONG_ADDRESS;
 		refuse(session, "it dialled an address that is not ours; if that is NAT or a "
 				"tunnel, add --alias");
-	} else if (server->connections > server->limits.connections) {
+	} else if (server->admitted >= server->limits.connections) {
 		verdict.verdict = WIRE_FULL;
 		refuse(session, "the limit of connections is reached");
 	} else if (auth_prove(&session->transcript, &session->access.key, AUTH_SERVER, &verdict)) {
 		link_set_traffic_class(session->connection, session->hello.traffic_class);
 		meter_session_opened(session);
-		session->state = SESSION_SERVING;
+session->state = SESSION_SERVING;
+session->worker->server->admitted++;
 	} else {
 		return -ENOMEM;
 	}
@@ -301,8 +316,9 @@ void session_close(struct session *session, const char *cause)
 				    address_show_host(&session->connection->remote).text, cause);
 	counter_add(&session->worker->counters.clients_dropped, cause != NULL);
 
-	session->state = SESSION_CLOSED;
-	link_close(session->connection); /* first: it ends the loan of the slots */
+	session->worker->server->admitted -= session->state == SESSION_SERVING;
+session->state = SESSION_CLOSED;
+link_close(session->connection); /* first: it ends the loan of the slots */
 	session->connection = NULL;
 	uncount(session->worker);
 	list_for_each_safe(job, &session->jobs, struct job, session_link)

@@ -61,8 +61,12 @@ void stream_fill(struct job *job)
 	ssize_t length = read(stream->watch.fd, job->slot, job->request.length);
 
 	if (length < 0 && errno == EAGAIN) {
-		job_redo(job);
-		return;
+		job_return_slot(job);
+job->state = JOB_IN_STREAM;
+list_prepend(&stream->waiting, &job->link);
+stream->scheduled = false;
+advance(stream);
+return;
 	}
 	if (length < 0) {
 		log_line("%s: cannot read the stream: %m", stream->name);
