@@ -84,7 +84,7 @@ def test_memory_sizes_the_buffers(rig, server):
     small = rig.mount(server, memory="8M")
     assert small.stats()["memory"] == 8 * MIB
     read_image(small)
-    assert plain.memory("VmSize") - small.memory("VmSize") >= 100 * MIB
+    assert plain.memory() - small.memory() >= 100 * MIB
 
 
 @pytest.mark.parametrize("threads, cpu", [(1, CPUS[0]), (3, CPUS[-1])])
