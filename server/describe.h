@@ -36,7 +36,8 @@ uint64_t describe_inode(const struct export *export, const struct volume *volume
 void describe_root(struct wire_attributes *attributes);
 void describe_stream(const struct export *export, struct wire_attributes *attributes);
 
-/* A path that leads to exactly what @fd stands for, even if that is a symlink; or to @name in it.
+/*
+ * A path that leads to exactly what @fd stands for, even if that is a symlink; or to @name in it.
  */
 struct fd_path {
 	char text[32 + WIRE_NAME_MAX];

@@ -82,7 +82,8 @@ static struct disk_file *use_file(struct disk *disk, const struct disk_read *rea
 {
 	struct disk_file *file = find_file(disk, &read->descriptor->identity);
 
-	/* A read from the start is often a small file's only one, and would not repay registering.
+	/*
+	 * A read from the start is often a small file's only one, and would not repay registering.
 	 */
 	if (!file && (read->offset || read->descriptor->device_size))
 		file = register_file(disk, read->descriptor);
@@ -192,7 +193,8 @@ static void submit(struct task *task)
 	io_uring_submit(&disk->ring);
 	if (io_uring_sq_ready(&disk->ring))
 		loop_set_timer(disk->loop, &disk->submission, disk->loop->now + MILLISECOND);
-	/* Linux 6.1 does not wake epoll for what completes during the submission, such as a hole.
+	/*
+	 * Linux 6.1 does not wake epoll for what completes during the submission, such as a hole.
 	 */
 	reap(&disk->watch, EPOLLIN);
 }
@@ -319,7 +321,8 @@ int disk_create(struct disk **result, struct loop *loop, const struct arena *are
 
 void disk_start(struct disk *disk)
 {
-	/* Where reads do need kernel threads, those of a hung drive must not be all that there are.
+	/*
+	 * Where reads do need kernel threads, those of a hung drive must not be all that there are.
 	 */
 	unsigned threads[2] = { MIN(8 * disk->slot_count, 1024), 0 };
 

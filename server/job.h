@@ -1,4 +1,5 @@
-/* A job is one request, from its arrival until its reply has left. It stays on its worker's thread.
+/*
+ * A job is one request, from its arrival until its reply has left. It stays on its worker's thread.
  */
 #pragma once
 

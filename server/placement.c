@@ -136,7 +136,8 @@ int placement_start_workers(struct server *server, struct failure *failure)
 	wanted = plan.slice;
 	while (plan.slice && pinned_by(&plan, plan.slice) > limit)
 		plan.slice -= HUGE_PAGE_SIZE;
-	/* The rings of all of a user's processes share one limit, so less may be left than it says.
+	/*
+	 * The rings of all of a user's processes share one limit, so less may be left than it says.
 	 */
 	while (plan.slice && (error = create_workers(server, &plan, failure)) == -ENOMEM &&
 	       limit != SIZE_MAX)

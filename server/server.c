@@ -150,21 +150,25 @@ static void sweep(struct errand *errand)
 
 	descriptors_expire(now - MIN(now, IDLE_FILE_LIFE));
 	listings_expire(now - MIN(now, IDLE_FILE_LIFE));
-	}
+}
 
 static void swept(struct task *task)
 {
 	struct server *server = container_of(task, struct server, sweep.finished);
 
-	loop_set_timer(&server->loop, &server->housekeeping, server->loop.now + HOUSEKEEPING_PERIOD);
+	server->sweeping = false;
+	loop_set_timer(&server->loop, &server->housekeeping,
+		       server->loop.now + HOUSEKEEPING_PERIOD);
 }
 
 static void keep_house(struct task *task)
 {
 	struct server *server = container_of(task, struct server, housekeeping.task);
 
-	server->sweep = (struct errand){ .lane = (uintptr_t)server, .run = sweep, .home = &server->loop };
+	server->sweep =
+		(struct errand){ .lane = (uintptr_t)server, .run = sweep, .home = &server->loop };
 	task_init(&server->sweep.finished, swept);
+	server->sweeping = true;
 	pool_submit(&server->sweep);
 }
 
@@ -227,6 +231,11 @@ bool server_destroy(struct server *server)
 	for (unsigned i = 0; i < server->worker_count; i++) {
 		if (!worker_join(server->workers[i], deadline))
 			return false;
+	}
+	while (server->sweeping && !pool_cancel(&server->sweep)) {
+		if (clock_now() >= deadline)
+			return false;
+		loop_turn(&server->loop, deadline);
 	}
 	pool_destroy();
 	while (server->worker_count)

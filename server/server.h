@@ -1,4 +1,5 @@
-/* The whole of penstockd: what its threads share. Constant while workers run, but for the atomics.
+/*
+ * The whole of penstockd: what its threads share. Constant while workers run, but for the atomics.
  */
 #pragma once
 
@@ -39,12 +40,14 @@ struct server {
 	struct server_listener listeners[LISTENERS_MAX];
 	unsigned listener_count;
 	struct timer housekeeping;
-struct errand sweep;
+	struct errand sweep;
+	bool sweeping;
 	struct task stream_ended;
 	bool failed;
 };
 
-/* Serves @catalog, whose reference it takes, from now on. Destroy the server whatever this returns.
+/*
+ * Serves @catalog, whose reference it takes, from now on. Destroy the server whatever this returns.
  */
 int server_start(struct server *server, const struct settings *settings, struct catalog *catalog,
 		 struct failure *failure);

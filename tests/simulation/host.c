@@ -81,7 +81,8 @@ void host_start(const char *const *arguments)
 
 void host_stop(void)
 {
-	server_destroy(&server);
+	while (!server_destroy(&server)) /* the simulated pool may be slower than it waits for */
+		;
 	settings_destroy(&settings);
 	assert(!descriptors_count() && "a descriptor was not released");
 }

@@ -132,3 +132,20 @@ def test_the_server_ends_cleanly_amid_reloads(rig, files):
         server.signal(signal.SIGHUP)
     server.stop()
     assert "not answered" not in server.log()
+
+
+@pytest.mark.host
+def test_removing_the_last_key_does_not_bring_in_the_default_one(rig, files):
+    server = serve_config(rig, files)
+    said = reload(server, config_text(files))
+    assert "not reloaded" in said and "no key is left" in said
+
+
+@pytest.mark.host
+def test_a_hung_export_holds_up_no_reload(rig, files):
+    inner = rig.share(f"tree={rig.directory()}", attr_timeout=0)
+    exports = {**files, "hung": inner / "tree"}
+    server, successor = serve_config(rig, exports), rig.new_key()
+    with inner.server.frozen():
+        assert "not reloaded" not in reload(server, config_text(exports, [successor]))
+        assert listed(rig, server) is None
