@@ -105,8 +105,10 @@ struct wire_reply {
 	uint8_t body;
 	uint16_t tag;
 	uint32_t length, checksum; /* of the data */
-	/* SEEK: the result. LIST: the next cursor. Data of a stream: its offset; of a file: the
-	 * nanoseconds that it waited for the drive. */
+	/*
+	 * SEEK: the result. LIST: the next cursor. Data of a stream: its offset; of a file: the
+	 * nanoseconds that it waited for the drive.
+	 */
 	uint64_t position;
 	union {
 		struct wire_attributes attributes;

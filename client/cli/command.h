@@ -19,15 +19,19 @@ struct command {
 	const char *name, *synopsis, *summary;
 	unsigned least_operands, most_operands;
 
-	/* Its long flags, and the struct that they go into. A flag's first letter may be a short
-	 * one. */
+	/*
+	 * Its long flags, and the struct that they go into. A flag's first letter may be a short
+	 * one.
+	 */
 	const struct setting *flags;
 	size_t flags_size;
 	const void *defaults; /* NULL: all zeros */
 	const char *short_flags;
 
-	/* Returns the exit status, having described any but 0 in @failure. An empty text is not
-	 * shown. */
+	/*
+	 * Returns the exit status, having described any but 0 in @failure. An empty text is not
+	 * shown.
+	 */
 	int (*run)(struct invocation *invocation, struct failure *failure);
 };
 

@@ -1,4 +1,5 @@
-/* Waits for the server, and goes to the background, where the first process waits for the result.
+/*
+ * Waits for the server, and goes to the background, where the first process waits for the result.
  */
 #include "client/cli/mounting.h"
 
@@ -102,11 +103,15 @@ static int await_child(pid_t child, int fd, struct failure *failure)
 int mounting_run(const char *source, const char *directory, const struct options *options,
 		 bool foreground, struct failure *failure)
 {
-	int ends[2];
+	int ends[2], fd;
 	pid_t child;
 
 	if (foreground)
 		return persist(source, directory, options, stay, failure);
+	/* The standard descriptors get replaced, so none of ours may take a closed one's number. */
+	while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+		;
+	close(fd);
 	/* First of all, since a child can use neither its parent's threads nor its RDMA objects. */
 	if (pipe2(ends, O_CLOEXEC) || (child = fork()) < 0)
 		return fail(failure, -errno, "cannot go to the background: %m; use -f");

@@ -37,7 +37,8 @@ static const struct setting table[] = {
 	{},
 };
 
-/* What mount(8) and fstab pass along. A mount is always ro, nosuid and nodev, and keeps no atime.
+/*
+ * What mount(8) and fstab pass along. A mount is always ro, nosuid and nodev, and keeps no atime.
  */
 static bool is_generic(const char *name)
 {
@@ -77,7 +78,8 @@ void options_init(struct options *options)
 	};
 }
 
-/* Copies the next option to @item. No name starts with a digit, so ",8" continues a list of CPUs.
+/*
+ * Copies the next option to @item. No name starts with a digit, so ",8" continues a list of CPUs.
  */
 static const char *take_item(const char *list, char *item)
 {

@@ -19,7 +19,8 @@ enum checksum_choice {
 	CHECKSUM_OFF
 };
 
-/* Times are in nanoseconds, except poll. SETTING_UNSET leaves the choice to whoever uses a field.
+/*
+ * Times are in nanoseconds, except poll. SETTING_UNSET leaves the choice to whoever uses a field.
  */
 struct options {
 	uint64_t depth, readahead, memory;

@@ -47,7 +47,8 @@ void queue_submit(struct queue *queue, struct request *request)
 	request->submitted_at = queue->loop->now;
 	request->mismatches = 0;
 	request->reopening = false;
-	/* Lookups that hang must not use up the tags of the same export's reads, nor the reverse.
+	/*
+	 * Lookups that hang must not use up the tags of the same export's reads, nor the reverse.
 	 */
 	request->lane = queue_lane(request->path) + !counts_as_read(request);
 	list_append(list_of(queue, request), &request->link);

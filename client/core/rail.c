@@ -5,7 +5,8 @@
 
 #define RETRY_SOON (100 * MILLISECOND)
 #define RETRY_LATER (2 * SECOND)
-/* How long RDMA gets by itself after a loss, and how many tries before it is thought to stay away.
+/*
+ * How long RDMA gets by itself after a loss, and how many tries before it is thought to stay away.
  */
 #define RDMA_GRACE (300 * MILLISECOND)
 #define RDMA_EAGER_TRIES 10

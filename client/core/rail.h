@@ -1,4 +1,5 @@
-/* A queue's presence on one route: it keeps a connection up, over RDMA whenever that is possible.
+/*
+ * A queue's presence on one route: it keeps a connection up, over RDMA whenever that is possible.
  */
 #pragma once
 

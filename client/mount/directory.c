@@ -84,13 +84,16 @@ static void answer_opendir(struct call *call, fuse_req_t request)
 	grant_open(request, &call->info, call);
 }
 
-/* Fetching here lets the kernel retry on ESTALE. The root never is, and must open without a server.
+/*
+ * Fetching here lets the kernel retry on ESTALE. The root is never stale, and opens offline.
  */
 void operation_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct mount *mount = this_worker->mount;
 	struct call *call;
 
+	/* A refused open may have found a directory at its second try. */
+	intent_looked_up(&mount->intents, fuse_req_ctx(request)->pid, NULL, NULL);
 	if (id == FUSE_ROOT_ID || mount->options->immutable) {
 		grant_open(request, info, NULL);
 		return;

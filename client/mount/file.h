@@ -21,6 +21,7 @@ struct open_file {
 	struct handle handle;
 	struct inode *inode;
 	struct file *file;
+	bool proves;                  /* its file was settled when it was opened */
 	struct reader *direct_reader; /* under the lock of the slots */
 };
 

@@ -19,6 +19,7 @@ struct inode {
 	uint16_t type;
 	bool drive;
 	atomic_bool proven;          /* its page cache is known to hold this version */
+	bool doubtful;               /* it has been open while unsettled; under the open lock */
 	atomic_bool outdated;        /* the server has shown another version */
 	atomic_bool unreadable;      /* in part, so it no longer comes whole with its open */
 	_Atomic pid_t withheld_from; /* a directory: who last got names in it without attributes */
@@ -26,7 +27,7 @@ struct inode {
 
 	/* Under the table's lock. */
 	bool current;        /* what its name leads to */
-	uint64_t references; /* the kernel's lookups, and its children */
+	uint64_t references; /* the kernel's lookups, its opens and its children */
 	UT_hash_handle hh;
 
 	/* Together, the key. */
@@ -59,6 +60,7 @@ bool inode_lacks_data(struct inodes *inodes, struct inode *parent, const char *n
 
 bool inode_has_version(const struct inode *inode, const struct wire_attributes *attributes);
 
-/* The path of @inode on the server, or of @name within it. Returns its length; writes unless NULL.
+/*
+ * The path of @inode on the server, or of @name within it. Returns its length; writes unless NULL.
  */
 size_t inode_path(const struct inode *inode, const char *name, char *path);

@@ -11,7 +11,8 @@
 #define RETRY_LIFE SECOND
 #define LOOKUP_LIFE (5 * MILLISECOND)
 
-/* A wrong guess fetches a file for nothing, as it would each time for a program that stats first.
+/*
+ * A wrong guess fetches a file for nothing, as it would each time for a program that stats first.
  */
 #define DISTRUST 256
 
@@ -41,12 +42,17 @@ static void unlock_opener(struct intents *intents, struct opener *opener, struct
 		call_release(dropped);
 }
 
-enum intent intent_of_lookup(struct intents *intents, pid_t thread, uint64_t now)
+enum intent intent_of_lookup(struct intents *intents, pid_t thread, uint64_t subject, uint64_t now)
 {
 	struct opener *opener = lock_opener(intents, thread);
 	enum intent intent = INTENT_UNKNOWN;
 
-	opener->retrying &= now < opener->expires_at;
+	/* A retry may never reach OPEN. Once at its file, it can only look that up a second time.
+	 */
+	opener->retrying &=
+		now < opener->expires_at &&
+		(!opener->files_found || (opener->files_found == 1 && subject == opener->subject));
+	opener->subject = subject;
 	opener->refused = NULL;
 	if (opener->retrying)
 		intent = INTENT_RETRY;
@@ -99,6 +105,7 @@ void intent_looked_up(struct intents *intents, pid_t thread, const struct inode 
 	struct opener *opener = lock_opener(intents, thread);
 
 	opener->retrying &= inode != NULL;
+	opener->files_found += opened != NULL;
 	opener->looked_up = inode;
 	opener->expires_at = clock_now() + (opener->retrying ? RETRY_LIFE : LOOKUP_LIFE);
 	unlock_opener(intents, opener, opened);
@@ -112,7 +119,6 @@ enum attempt intent_take(struct intents *intents, pid_t thread, const struct ino
 
 	*opened = NULL;
 	if (now < opener->expires_at && opener->looked_up == inode && opener->opened) {
-		attempt = ATTEMPT_LOOKED_UP;
 		*opened = opener->opened;
 		opener->opened = NULL;
 	} else if (now < opener->expires_at && opener->refused == inode) {
@@ -130,6 +136,7 @@ void intent_refused(struct intents *intents, pid_t thread, const struct inode *i
 	struct opener *opener = lock_opener(intents, thread);
 
 	opener->retrying = true;
+	opener->files_found = 0;
 	opener->refused = inode;
 	opener->expires_at = clock_now() + RETRY_LIFE;
 	unlock_opener(intents, opener, NULL);

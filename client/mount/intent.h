@@ -30,7 +30,6 @@ enum intent {
 
 enum attempt {
 	ATTEMPT_FIRST,
-	ATTEMPT_LOOKED_UP,  /* its own lookup has opened this inode */
 	ATTEMPT_SAME_INODE, /* the second, with no path to look up: /proc/PID/fd, or a bind mount */
 };
 
@@ -41,27 +40,30 @@ struct intents {
 	struct opener {
 		pid_t thread;
 		bool retrying, opens_its_lookups;
-		unsigned distrust; /* lookups to go before we guess again */
-		uint64_t expires_at;
+		unsigned distrust;    /* lookups to go before we guess again */
+		unsigned files_found; /* by this retry */
+		uint64_t expires_at, subject;
 		const struct inode *refused, *looked_up;
 		struct call *opened; /* the lookup that opened looked_up */
 	} openers[256];
 };
 
-enum intent intent_of_lookup(struct intents *intents, pid_t thread, uint64_t now);
+/* @subject is a hash of the path. */
+enum intent intent_of_lookup(struct intents *intents, pid_t thread, uint64_t subject, uint64_t now);
 /* Whether @thread, which waits for the answer to a lookup, is opening a file to read it. */
 bool intent_confirm(struct intents *intents, pid_t thread);
 /* A lookup has found @inode, or failed (NULL). Keeps @opened, if given, for the OPEN. */
 void intent_looked_up(struct intents *intents, pid_t thread, const struct inode *inode,
 		      struct call *opened);
 
-/* For OPEN. With ATTEMPT_LOOKED_UP, the caller must release *@opened. */
+/* For OPEN. If its own lookup has opened @inode, that is *@opened, for the caller to release. */
 enum attempt intent_take(struct intents *intents, pid_t thread, const struct inode *inode,
 			 struct call **opened, uint64_t now);
 /* The OPEN of @inode is being answered with ESTALE. */
 void intent_refused(struct intents *intents, pid_t thread, const struct inode *inode);
 
-/* Releases the lookups whose OPEN has not come by @now. Whether there are any, without releasing.
+/*
+ * Releases the lookups whose OPEN has not come by @now. Whether there are any, without releasing.
  */
 void intents_expire(struct intents *intents, uint64_t now);
 bool intents_overdue(struct intents *intents, uint64_t now);

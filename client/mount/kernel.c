@@ -30,6 +30,8 @@ static void init(void *context, struct fuse_conn_info *connection)
 	connection->want &= ~(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ);
 	if (mount->options->immutable)
 		connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
+	/* This bounds reads too, which would be larger where pages are. */
+	connection->max_write = MIN(connection->max_write, SLOT_SIZE);
 	connection->max_background = connection->congestion_threshold = BACKGROUND_REQUESTS;
 }
 

@@ -188,7 +188,8 @@ int mount_run(struct client *client, const char *directory, void (*ready)(void),
 	mount->owner = getuid();
 	mount->group = getgid();
 	mount->started_at = clock_now();
-	/* Looking at another process takes the right to trace it, and a refusal may raise alarms.
+	/*
+	 * Looking at another process takes the right to trace it, and a refusal may raise alarms.
 	 */
 	mount->intents.blind_until = geteuid() ? NEVER : 0;
 	pthread_mutex_init(&mount->lock, NULL);

@@ -6,6 +6,7 @@
 #include "client/mount/call.h"
 #include "client/mount/file.h"
 #include "client/mount/operations.h"
+#include "proto/base/hash.h"
 
 #define FOR_EVER_IN_SECONDS 1e9
 /* cat and Python read in these units. A drive streams; a tree's files go through the page cache. */
@@ -70,6 +71,11 @@ void entry_fill(struct mount *mount, struct fuse_entry_param *entry, struct inod
 	};
 }
 
+static uint64_t subject_of(const struct inode *parent, const char *name)
+{
+	return hash64((uintptr_t)parent, name, strlen(name));
+}
+
 static void answer_lookup(struct call *call, fuse_req_t request);
 
 static void start_lookup(fuse_req_t request, struct inode *parent, const char *name,
@@ -82,6 +88,7 @@ static void start_lookup(fuse_req_t request, struct inode *parent, const char *n
 		return;
 	call->variant = intent;
 	call->pending.kernel_retries = true;
+	call->pending.subject = subject_of(parent, name);
 	if (intent != INTENT_UNKNOWN) {
 		call->request.operation = WIRE_OPEN;
 		call->request.flags |= WIRE_WHOLE;
@@ -139,6 +146,7 @@ void operation_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 
 	start_lookup(request, inode_of(mount, parent), name,
 		     intent_of_lookup(&mount->intents, fuse_req_ctx(request)->pid,
+				      subject_of(inode_of(mount, parent), name),
 				      this_worker->loop.now));
 }
 
@@ -186,8 +194,10 @@ static void answer_getattr(struct call *call, fuse_req_t request)
 	int error = -call->request.error;
 
 	if (!error) {
-		/* This may be the kernel's second look after it refused an open, which a change can
-		 * cure. */
+		/*
+		 * This may be the kernel's second look after it refused an open, which a change can
+		 * cure.
+		 */
 		if (!inode_has_version(call->inode, attributes))
 			call->inode->outdated = true;
 		call->inode->size = attributes->size;

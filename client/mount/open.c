@@ -63,6 +63,8 @@ static void close_file(struct mount *mount, struct handle *handle)
 	bool last;
 
 	pthread_mutex_lock(open_lock(mount, open->inode));
+	if (open->proves && !open->inode->outdated)
+		open->inode->proven = true;
 	last = !--open->file->opens;
 	if (last)
 		open->inode->file = NULL;
@@ -142,8 +144,12 @@ static void grant_open(struct mount *mount, fuse_req_t request, struct inode *in
 			forget_reader(mount, &open->file->page_cache_reader);
 		if (reply)
 			open->file->attributes = reply->reply.attributes;
-		if (mount->options->immutable ||
-		    (reply && (reply->reply.attributes.flags & WIRE_SETTLED)))
+		/* Doubtful pages go only when the opener runs again, so no other open may keep them
+		 * yet. */
+		open->proves = mount->options->immutable ||
+			       (reply && (reply->reply.attributes.flags & WIRE_SETTLED));
+		inode->doubtful |= !open->proves;
+		if (open->proves && (info->keep_cache || !inode->doubtful))
 			inode->proven = true;
 	}
 	pthread_mutex_unlock(open_lock(mount, inode));
@@ -174,6 +180,8 @@ static void answer_open(struct call *call, fuse_req_t request)
 		grant_open(mount, request, inode, &call->info, &call->request);
 	} else if (call->variant == ATTEMPT_SAME_INODE) {
 		inode->proven = false;
+		inode->outdated = true;
+		inode->size = call->request.reply.attributes.size;
 		fuse_lowlevel_notify_inval_inode(mount->session, (uintptr_t)inode, -1, 0);
 		grant_open(mount, request, inode, &call->info, NULL);
 	} else {
@@ -194,6 +202,13 @@ static bool wants_first_data(const struct mount *mount, const struct inode *inod
 	       !inode->unreadable && !(flags & O_DIRECT) && !bypasses_page_cache(mount, inode);
 }
 
+/* An inode's address may have been reused since the lookup. */
+static bool opened_by(const struct call *lookup, const struct inode *inode)
+{
+	return wire_same_identity(&inode->identity, &lookup->request.reply.attributes.identity) &&
+	       (lookup->variant == INTENT_RETRY || !inode->outdated);
+}
+
 void operation_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct mount *mount = this_worker->mount;
@@ -204,7 +219,7 @@ void operation_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 
 	if ((info->flags & O_ACCMODE) != O_RDONLY) {
 		fuse_reply_err(request, EROFS);
-	} else if (lookup && (lookup->variant == INTENT_RETRY || !inode->outdated)) {
+	} else if (lookup && opened_by(lookup, inode)) {
 		grant_open(mount, request, inode, info, &lookup->request);
 	} else if (mount->options->immutable && inode->proven) {
 		grant_open(mount, request, inode, info, NULL);

@@ -1,5 +1,7 @@
-/* The FUSE operations, by the file that has them. Each runs on a worker and never blocks on the
- * server. */
+/*
+ * The FUSE operations, by the file that has them. Each runs on a worker and never blocks on the
+ * server.
+ */
 #pragma once
 
 #include "client/mount/mount.h"

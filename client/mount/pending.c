@@ -55,7 +55,8 @@ void pending_begin(struct watchdog *watchdog, struct pending *pending, fuse_req_
 
 	pthread_mutex_lock(&watchdog->lock);
 	/* The kernel's own second try must not double the time that its caller waits. */
-	if (last->caller == caller && now < last->at + RETRY_WINDOW) {
+	if (last->caller == caller && last->subject == pending->subject &&
+	    now < last->at + RETRY_WINDOW) {
 		pending->deadline = MIN(pending->deadline, now + SUSPICIOUS_WAIT);
 		pending->kernel_retries = false;
 	}
@@ -87,8 +88,10 @@ bool status_shows_death(const char *status)
 	uint64_t survived = field(status, "\nSigBlk:", 16) | field(status, "\nSigIgn:", 16) |
 			    field(status, "\nSigCgt:", 16) | HARMLESS_BY_DEFAULT;
 
-	/* Without memory, it is exiting and waits for its asynchronous reads; or is a kernel
-	 * thread. */
+	/*
+	 * Without memory, it is exiting and waits for its asynchronous reads; or is a kernel
+	 * thread.
+	 */
 	if (!strstr(status, "\nVmSize:"))
 		return field(status, "\nPPid:", 10) != KERNEL_THREAD_PARENT;
 	/* A debugger may swallow any signal but one. */
@@ -173,6 +176,7 @@ static void time_out(struct watchdog *watchdog, struct pending *pending)
 				    (double)watchdog->timeout / SECOND);
 	if (pending->kernel_retries) {
 		watchdog->timed_out[index].caller = pending->caller;
+		watchdog->timed_out[index].subject = pending->subject;
 		watchdog->timed_out[index].at = clock_now();
 	}
 	give_up(pending, EIO);

@@ -15,6 +15,7 @@
 struct pending {
 	/* The caller may set these first. */
 	bool kernel_retries;                   /* the kernel asks again by itself if this fails */
+	uint64_t subject;                      /* the same in that second request */
 	void (*fall_back)(fuse_req_t request); /* a second-best answer, given after a short wait */
 
 	atomic_bool abandoned;
@@ -31,7 +32,7 @@ struct watchdog {
 	counter timeouts;
 	struct {
 		pid_t caller;
-		uint64_t at;
+		uint64_t subject, at;
 	} timed_out[64];
 };
 
@@ -45,6 +46,7 @@ void pending_begin(struct watchdog *watchdog, struct pending *pending, fuse_req_
 /* The request, to answer; or NULL, and then its inode and its handle may be gone too. */
 fuse_req_t pending_end(struct watchdog *watchdog, struct pending *pending);
 
-/* Whether the text of /proc/PID/status shows a thread that is dying or has a fatal signal waiting.
+/*
+ * Whether the text of /proc/PID/status shows a thread that is dying or has a fatal signal waiting.
  */
 bool status_shows_death(const char *status);

@@ -112,8 +112,10 @@ static void wait_for_slot(struct slots *slots, struct reading *reading)
 	slots_wait(slots, &reading->claim);
 }
 
-/* Read-ahead may have failed on bytes that this read does not want, or seen the file cut for a
- * moment. */
+/*
+ * Read-ahead may have failed on bytes that this read does not want, or seen the file cut for a
+ * moment.
+ */
 static bool guess_failed(const struct slot *slot)
 {
 	return slot->use == SLOT_AHEAD && !slot->lent &&
@@ -131,7 +133,8 @@ static void reply(struct worker *worker, const struct reading *reading, fuse_req
 		const struct request *fetched = &part->slot->request;
 		uint64_t skipped = part->offset - fetched->offset;
 
-		/* The kernel takes a short reply for the end of the file, so it is all or nothing.
+		/*
+		 * The kernel takes a short reply for the end of the file, so it is all or nothing.
 		 */
 		if (fetched->error) {
 			fuse_reply_err(request,
@@ -251,7 +254,8 @@ static bool start(struct worker *worker, struct reading *reading, struct reader 
 
 	readahead_adapt(&reader->policy, index, reading->length, !hit,
 			mount->prefetch.window_limit);
-	/* What another stream has brought into the page cache, the kernel will not ask for again.
+	/*
+	 * What another stream has brought into the page cache, the kernel will not ask for again.
 	 */
 	if (reader == reading->file->page_cache_reader)
 		file_size = MIN(file_size, readahead_frontier(&reader->policy, index));
@@ -266,8 +270,10 @@ void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 {
 	struct open_file *open =
 		container_of((struct handle *)(uintptr_t)info->fh, struct open_file, handle);
-	/* The kernel names a lock owner in direct reads only. The page cache is common to all
-	 * opens. */
+	/*
+	 * The kernel names a lock owner in direct reads only. The page cache is common to all
+	 * opens.
+	 */
 	struct reader **reader =
 		info->lock_owner ? &open->direct_reader : &open->file->page_cache_reader;
 	struct worker *worker = this_worker;
@@ -295,6 +301,7 @@ void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 	reading->request = request;
 	reading->asker = usage_asker(worker, request);
 	reading->pending.kernel_retries = !info->lock_owner;
+	reading->pending.subject = (uintptr_t)open->file;
 	hit = start(worker, reading, *reader, file_size);
 	slots_unlock(&worker->mount->slots);
 

@@ -38,7 +38,8 @@ struct claim {
 	enum slot_use use;
 	uint64_t lane;
 	const atomic_bool *abandoned;
-	/* Without the lock, on whichever worker freed the slot. @slot is NULL if it was abandoned.
+	/*
+	 * Without the lock, on whichever worker freed the slot. @slot is NULL if it was abandoned.
 	 */
 	void (*granted)(struct claim *claim, struct slot *slot, struct worker *worker);
 	struct slot *slot;

@@ -229,7 +229,8 @@ static int create_completion_queue(struct rdma_link *rdma)
 	rdma->notification_watch =
 		(struct watch){ .fd = rdma->notifications->fd, .ready = notified };
 
-	/* Room for every work request, as the unsignalled ones complete too when they are flushed.
+	/*
+	 * Room for every work request, as the unsignalled ones complete too when they are flushed.
 	 */
 	rdma->cq = ibv_create_cq(device, (int)(rdma->link.window + 2 * RDMA_SEND_CELLS), NULL,
 				 rdma->notifications, (int)vector);

@@ -20,7 +20,8 @@
 #define SMALL_PAYLOAD (16 * KIB)
 #define SHORT_LOOK 256
 
-/* We are woken for this much of a payload, not for each segment; a trickle is fetched by a timer.
+/*
+ * We are woken for this much of a payload, not for each segment; a trickle is fetched by a timer.
  */
 #define LOW_WATER_MAX (256 * KIB)
 #define TRICKLE_PERIOD (50 * MILLISECOND)

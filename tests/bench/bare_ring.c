@@ -28,7 +28,8 @@ static void check(int result, const char *action)
 		errx(1, "cannot %s: %s", action, strerror(-result));
 }
 
-/* Pages that are first touched in order may be neighbours, as on no machine that has run for long.
+/*
+ * Pages that are first touched in order may be neighbours, as on no machine that has run for long.
  */
 static char *scattered_pages(void)
 {

@@ -135,3 +135,13 @@ def test_by_default_the_server_listens_on_every_address(rig, image):
 def test_ipv6(rig, image):
     mount = rig.mount(rig.serve(image, address="::1"))
     assert_pattern(read_range(mount / "image", MIB), "image", MIB)
+
+
+@pytest.mark.host
+def test_a_mount_started_without_standard_descriptors_ends_on_sigterm(rig):
+    server, path = rig.serve(write_pattern(rig.path / "image", MIB)), rig.mount_point()
+    source, *options = rig.client_arguments(server)
+    closing = ["sh", "-c", 'exec "$@" <&- >&-', "sh"]
+    assert rig.run("penstock", "mount", source, path, *options, prefix=closing).returncode == 0
+    os.kill(rig.stats(path)["pid"], signal.SIGTERM)
+    wait_for(lambda: not mount_entry(path), "the mount to end")

@@ -274,3 +274,32 @@ def test_immutable_skips_all_checks(tree, mount, rig):
     with frozen.counting() as growth:
         epoch()
     assert growth["requests"] == 0
+
+
+def test_a_grown_file_reopened_without_its_path_has_its_new_end(rig):
+    source = rig.directory()
+    (source / "log").write_bytes(b"first")
+    mount = rig.share(f"tree={source}", cache="none", attr_timeout=600)
+    with open_raw(mount / "tree/log") as file:
+        (source / "log").write_bytes(b"first and second")
+        again = os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY)
+        try:
+            assert os.read(again, 100) == b"first and second"
+        finally:
+            os.close(again)
+
+
+def test_an_open_that_fails_on_its_second_try_weakens_no_later_one(rig):
+    source = rig.directory()
+    for name in "swapped", "one", "two", "three":
+        (source / name).write_text("old")
+    mount = rig.share(f"tree={source}", attr_timeout=600) / "tree"
+    (mount / "swapped").read_text()
+    (source / "swapped").unlink()
+    (source / "swapped").mkdir()
+    with fails_with(errno.EISDIR):
+        (mount / "swapped").read_text()
+    for name in "one", "two", "three":
+        (mount / name).stat()
+        (source / name).write_text("new, and longer")
+        assert (mount / name).read_text() == "new, and longer"

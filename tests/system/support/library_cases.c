@@ -266,7 +266,8 @@ static void restart(void)
 	expect(penstock_pread(file, memory, 100, 0), -ESTALE);
 }
 
-/* The server is frozen with a request in its hands, and answers it when the buffer is ours again.
+/*
+ * The server is frozen with a request in its hands, and answers it when the buffer is ours again.
  */
 static void outlast_server(bool destroy)
 {
