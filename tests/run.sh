@@ -23,7 +23,7 @@ usage: tests/run.sh [--lint] [STAGE]... [-- PYTEST_ARGUMENT...]
 All but threads-all, cluster and heavy run by default. The system suite needs root, and uses
 sudo to get it. PENSTOCK_SEED=N starts unit and fuzz from another seed, and PENSTOCK_EFFORT=N makes
 them run N times as long.
---lint runs tests/lint.sh first, and counts it as one test.
+--lint runs tests/lint.sh meanwhile, and counts it as one test.
 END
 }
 
@@ -162,8 +162,10 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export PENSTOCK_PACKAGES=$scratch/packages
 
+# The lint needs the processor, and much of the system suite only waits, so they overlap.
 if $lint; then
-	if tests/lint.sh; then passed=1; else failed=1 failed_stages+=(lint); fi
+	nice -n 19 tests/lint.sh >"$scratch/lint" 2>&1 &
+	linter=$!
 fi
 
 for stage in "${stages[@]}"; do
@@ -180,6 +182,11 @@ for stage in "${stages[@]}"; do
 	passed=$((passed + stage_passed))
 	failed=$((failed + stage_failed))
 done
+
+if $lint; then
+	if wait "$linter"; then passed=$((passed + 1)); else failed=$((failed + 1)) failed_stages+=(lint); fi
+	cat "$scratch/lint"
+fi
 
 ((failed == 0)) || echo "Failures in: ${failed_stages[*]}"
 echo "$passed passed, $failed failed"

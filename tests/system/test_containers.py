@@ -36,7 +36,9 @@ def test_with_one_cores_worth_of_time_there_is_one_worker_and_no_spinning(rig, i
     assert mount.counter("polls") == 0
     if limit == "cpuset":
         for daemon in server, mount:
-            assert all(os.sched_getaffinity(thread) == {CPUS[0]} for thread in daemon.threads())
+            # Linux 6.1 gives io_uring's own threads the whole NUMA node.
+            for thread in set(daemon.threads()) - set(daemon.threads("iou-")):
+                assert os.sched_getaffinity(thread) == {CPUS[0]}
 
 
 @needs_two_cpus
