@@ -210,12 +210,16 @@ def test_a_server_from_the_future(rig, server):
 
 @pytest.mark.guest
 def test_the_fixes_fix_real_devices(rig):
-    first, second = (path.read_text().strip()
-                     for path in sorted(Path("/sys/class/infiniband").glob("*/parent")))
+    # Devices of its own, since one that has been down may never connect again.
+    first, second = "doctor0", "doctor1"
+    for number, name in enumerate([first, second]):
+        run("ip", "link", "add", name, "mtu", "9000", "up", "type", "dummy")
+        rig.defer(run, "ip", "link", "delete", name)
+        run("ip", "address", "add", f"198.18.{number}.1/24", "dev", name)
+        run("rdma", "link", "add", name, "type", "rxe", "netdev", name)
+        rig.defer(run, "rdma", "link", "delete", name)
     limit = Path("/sys/block", Path(NVME[0]).resolve().name, "queue/max_sectors_kb")
     rig.defer(limit.write_text, limit.read_text())
-    rig.defer(run, "ip", "link", "set", first, "mtu", "9000")
-    rig.defer(run, "ip", "link", "set", second, "up")
     limit.write_text("16")
     run("ip", "link", "set", first, "mtu", "1500")
     run("ip", "link", "set", second, "down")
@@ -225,5 +229,5 @@ def test_the_fixes_fix_real_devices(rig):
         (found,) = about(topic, findings)
         run("sh", "-c", found.fix)
     findings = doctor(rig)
-    for topic, count in {"rdma": 2, "port": 2, "mtu": 2, "roce": 2, "drive": 8}.items():
+    for topic, count in {"rdma": 4, "port": 4, "mtu": 4, "roce": 4, "drive": 8}.items():
         assert len(about(topic, findings, ["ok"])) == count and not about(topic, findings), findings
