@@ -8,8 +8,8 @@ usage: tests/run.sh [--lint] [STAGE]... [-- PYTEST_ARGUMENT...]
 
   unit        the unit tests and the simulation, plain and under ASan and UBSan
   fuzz        each libFuzzer target, for three seconds
-  host        the system suite over TCP
-  sanitized   the same under ASan and UBSan
+  host        the system suite over TCP, but for the tests that wait out faults
+  sanitized   all of it, under ASan and UBSan
   threads     the part of it that keeps most threads busy, under TSan
   threads-all all of it under TSan
   guest-6.1   the system suite over RDMA, in a guest with Linux 6.1
@@ -32,6 +32,7 @@ default_stages=(unit fuzz host sanitized threads guest-6.1 guest-6.12 install)
 pytest=(/usr/bin/python3 -m pytest -q tests/system)
 threaded_tests="test_drives or test_read_path or test_life_cycle or test_waiting_readers or \
 test_reload or test_stats or test_tree_changes or test_tree_listings"
+waiting_tests="test_recovery or test_rails or test_many_clients or test_soak"
 effort=${PENSTOCK_EFFORT:-1}
 passed=0
 failed=0
@@ -116,7 +117,7 @@ run_stage() {
 		build_sanitized && unit_tests build-asan && return "$status"
 		;;
 	fuzz) prepare_fuzzers && fuzz_tests ;;
-	host) build_plain && system_tests build ;;
+	host) build_plain && system_tests build -k "unsanitized or not ($waiting_tests)" ;;
 	sanitized) build_sanitized && system_tests build-asan ;;
 	threads) build_for_threads && system_tests build-tsan -k "$threaded_tests" ;;
 	threads-all) build_for_threads && system_tests build-tsan ;;
