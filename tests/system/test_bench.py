@@ -10,6 +10,7 @@ from support.data import write_pattern
 from support.machine import ADDRESSES, GIB, KIB, MIB, TRANSPORT, scaled
 from support.reading import SMALL, arguments, as_nobody
 
+pytestmark = pytest.mark.one_kernel
 BRIEFLY = "--seconds", scaled(0.05, 0.1)
 
 

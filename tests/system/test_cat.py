@@ -14,6 +14,7 @@ from support.machine import ADDRESSES, IN_GUEST, MIB
 from support.reading import SMALL, arguments, as_nobody, start_cat
 from support.waiting import wait_for
 
+pytestmark = pytest.mark.one_kernel
 SIZE = 9 * MIB + 4321
 
 

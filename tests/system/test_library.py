@@ -14,6 +14,7 @@ from support.machine import BUILD, MIB, REPOSITORY, TRANSPORT, scaled
 from support.processes import run
 from support.reading import SMALL, Running, arguments, as_nobody
 
+pytestmark = pytest.mark.one_kernel
 SIZE = 6 * MIB + 123
 EXAMPLES = REPOSITORY / "examples"
 

@@ -9,6 +9,7 @@ from support.data import write_pattern
 from support.machine import scaled
 from support.reading import SMALL, arguments, as_nobody
 
+pytestmark = pytest.mark.one_kernel
 ODD_NAME = "two\nlines\\\x1b"
 MANY = sorted(f"{number:05}".ljust(200, "x") for number in range(scaled(4000, 1000)))
 
