@@ -136,7 +136,8 @@ static int check_name(const struct catalog *catalog, const struct export *export
  */
 static const struct export *unchanged(const struct export *export, const struct catalog *previous)
 {
-	const struct export *earlier = previous ? catalog_find_id(previous, &unlimited, export->id) : NULL;
+	const struct export *earlier =
+		previous ? catalog_find_id(previous, &unlimited, export->id) : NULL;
 
 	return earlier && !earlier->guessed ? earlier : NULL;
 }

@@ -40,7 +40,7 @@ struct catalog {
 	struct export *exports, *exports_by_id;
 	struct key keys[SETTING_TEXTS_MAX];
 	unsigned key_count;
-bool has_default_key;
+	bool has_default_key;
 };
 
 /* What a client has proved. */

@@ -180,8 +180,8 @@ static int take_proof(struct session *session, const void *message, size_t size)
 	} else if (auth_prove(&session->transcript, &session->access.key, AUTH_SERVER, &verdict)) {
 		link_set_traffic_class(session->connection, session->hello.traffic_class);
 		meter_session_opened(session);
-session->state = SESSION_SERVING;
-session->worker->server->admitted++;
+		session->state = SESSION_SERVING;
+		session->worker->server->admitted++;
 	} else {
 		return -ENOMEM;
 	}
@@ -317,8 +317,8 @@ void session_close(struct session *session, const char *cause)
 	counter_add(&session->worker->counters.clients_dropped, cause != NULL);
 
 	session->worker->server->admitted -= session->state == SESSION_SERVING;
-session->state = SESSION_CLOSED;
-link_close(session->connection); /* first: it ends the loan of the slots */
+	session->state = SESSION_CLOSED;
+	link_close(session->connection); /* first: it ends the loan of the slots */
 	session->connection = NULL;
 	uncount(session->worker);
 	list_for_each_safe(job, &session->jobs, struct job, session_link)

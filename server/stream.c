@@ -62,11 +62,11 @@ void stream_fill(struct job *job)
 
 	if (length < 0 && errno == EAGAIN) {
 		job_return_slot(job);
-job->state = JOB_IN_STREAM;
-list_prepend(&stream->waiting, &job->link);
-stream->scheduled = false;
-advance(stream);
-return;
+		job->state = JOB_IN_STREAM;
+		list_prepend(&stream->waiting, &job->link);
+		stream->scheduled = false;
+		advance(stream);
+		return;
 	}
 	if (length < 0) {
 		log_line("%s: cannot read the stream: %m", stream->name);
