@@ -125,6 +125,7 @@ static void finish(struct disk *disk, struct disk_read *read)
 	if (read->end < start + read->length && read->offset - start + read->end < device_size)
 		read->error = read->error ?: -EIO;
 	read->length = read->error || read->end < start ? 0 : read->end - start;
+	disk->loop->drive_reads--;
 	read->done(read);
 }
 
@@ -234,6 +235,7 @@ static void queue_pieces(struct disk *disk, struct disk_read *read)
 
 void disk_read(struct disk *disk, struct disk_read *read)
 {
+	disk->loop->drive_reads++;
 	read->error = 0;
 	read->pieces = read->retries = 0;
 	read->end = read->offset % SLOT_SIZE + read->length;

@@ -187,7 +187,8 @@ static void spin(struct loop *loop)
 
 void loop_turn(struct loop *loop, uint64_t deadline)
 {
-	bool spinning = loop->spin_credit && loop->now - loop->worked_at < loop->spin_limit &&
+	bool spinning = loop->spin_credit && !loop->drive_reads &&
+			loop->now - loop->worked_at < loop->spin_limit &&
 			loop->now >= loop->spin_barred_until;
 	bool worked = run_tasks(loop);
 	int timeout = 0;

@@ -42,6 +42,9 @@ struct poller {
 struct loop {
 	uint64_t now; /* when this turn woke */
 	counter spins, sleeps;
+	/* While this is not 0 the loop does not spin: the kernel may need the core to finish them.
+	 */
+	unsigned drive_reads;
 
 	int epoll_fd;
 	struct epoll_event events[64];
