@@ -34,6 +34,7 @@ unit_tests = {
     '-Wl,--wrap=queue_submit,--wrap=fuse_req_ctx,--wrap=fuse_reply_iov,--wrap=fuse_reply_err'),
   'ranges': server,
   'readahead': mount,
+  'pace': core,
   'scheduler': server,
   'share': proto,
   'tally': proto,

@@ -1,6 +1,7 @@
 /* Regular files while they are open. */
 #pragma once
 
+#include "client/core/pace.h"
 #include "client/mount/mount.h"
 
 /* What all opens of an inode share. Read-ahead that is still in flight keeps it beyond the last. */
@@ -8,7 +9,10 @@ struct file {
 	atomic_uint references;
 	struct wire_identity identity;
 	uint64_t lane;
-	struct reader *page_cache_reader; /* under the lock of the slots */
+
+	/* Under the lock of the slots. */
+	struct reader *page_cache_reader;
+	struct pace pace;
 
 	/* Under the inode's open lock. */
 	unsigned opens;

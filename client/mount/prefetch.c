@@ -159,6 +159,7 @@ struct slot *prefetch_next(struct prefetch *prefetch, struct reader *reader, uns
 
 	slot->request.offset = offset;
 	slot->request.length = slot->unread = length;
+	slot->ahead = offset + length - policy->next;
 	slot->references++;
 	list_append(&stream->slots, &slot->link);
 	stream->slot_count++;

@@ -182,14 +182,16 @@ static void landed(struct request *request)
 	struct slot *slot = container_of(request, struct slot, request);
 	struct worker *worker = this_worker;
 	struct slots *slots = &worker->mount->slots;
+	struct file *file = slot->file;
 	struct reading *reading;
 	struct part *part;
 	struct list ready;
 
 	list_init(&ready);
-	usage_landed(worker, slot);
-	file_release(slot->file);
+	usage_fetched(worker, file, request);
 	slots_lock(slots);
+	if (slot->use == SLOT_AHEAD && request->received == SLOT_SIZE)
+		pace_note(&file->pace, slot->ahead, request->finished_at - request->submitted_at);
 	slot_returned(slots, slot, worker->loop.now);
 	while ((part = list_pop(&slot->waiters, struct part, link))) {
 		if (!--part->reading->awaited)
@@ -197,6 +199,7 @@ static void landed(struct request *request)
 	}
 	slot_release(slots, slot);
 	slots_unlock_and_grant(slots, worker);
+	file_release(file);
 	while ((reading = list_pop(&ready, struct reading, link)))
 		finish(worker, reading);
 }
@@ -233,6 +236,16 @@ static bool gather(struct worker *worker, struct reading *reading, struct stream
 	return false;
 }
 
+/* Needs the lock. Whoever sets readahead= knows better than the pace. */
+static uint64_t window_limit(const struct mount *mount, const struct file *file)
+{
+	const struct prefetch *prefetch = &mount->prefetch;
+
+	if (mount->options->readahead != SETTING_UNSET)
+		return prefetch->window_limit;
+	return MIN(prefetch->window_limit, pace_limit(&file->pace, prefetch->active_count));
+}
+
 /* Needs the lock. True if the read can be answered at once. */
 static bool start(struct worker *worker, struct reading *reading, struct reader *reader,
 		  uint64_t file_size)
@@ -253,7 +266,7 @@ static bool start(struct worker *worker, struct reading *reading, struct reader 
 		wait_for_slot(&mount->slots, reading);
 
 	readahead_adapt(&reader->policy, index, reading->length, !hit,
-			mount->prefetch.window_limit);
+			window_limit(mount, reading->file));
 	/*
 	 * What another stream has brought into the page cache, the kernel will not ask for again.
 	 */

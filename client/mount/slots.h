@@ -30,6 +30,7 @@ struct slot {
 	struct file *file;
 	struct list waiters;
 	uint64_t unread;
+	uint64_t ahead; /* how far past its reader it ended when it was asked for */
 };
 
 /* Somebody who waits for a slot. */

@@ -69,8 +69,7 @@ void usage_served(struct worker *worker, const struct file *file, const struct a
 	}
 }
 
-static void count_fetch(struct worker *worker, const struct file *file,
-			const struct request *request)
+void usage_fetched(struct worker *worker, const struct file *file, const struct request *request)
 {
 	uint64_t wait = request->finished_at - request->submitted_at;
 	struct tally_row *row = export_row(worker, file);
@@ -86,13 +85,8 @@ void usage_stored(struct worker *worker, const struct file *file, fuse_req_t req
 	struct asker asker = usage_asker(worker, request);
 
 	asker.asked_at = fetched->submitted_at;
-	count_fetch(worker, file, fetched);
+	usage_fetched(worker, file, fetched);
 	usage_served(worker, file, &asker, (ssize_t)fetched->received);
-}
-
-void usage_landed(struct worker *worker, struct slot *slot)
-{
-	count_fetch(worker, slot->file, &slot->request);
 }
 
 void usage_consumed(struct worker *worker, const struct file *file, const struct slot *slot,

@@ -34,7 +34,7 @@ void usage_stored(struct worker *worker, const struct file *file, fuse_req_t req
 		  const struct request *fetched);
 
 /* The slot's request is done. */
-void usage_landed(struct worker *worker, struct slot *slot);
+void usage_fetched(struct worker *worker, const struct file *file, const struct request *request);
 /* Needs the lock. A read has come for the bytes of @slot before @end. */
 void usage_consumed(struct worker *worker, const struct file *file, const struct slot *slot,
 		    uint64_t end);

@@ -1,0 +1,45 @@
+/* The pace, against a path of a given rate and delay. */
+#include "client/core/pace.h"
+
+#include "proto/base/clock.h"
+#include "tests/unit/unit.h"
+
+/* A reader that keeps the limit in flight. Returns the limit after so many round trips. */
+static uint64_t settle(struct pace *pace, uint64_t bytes_per_second, uint64_t delay, unsigned trips)
+{
+	uint64_t window = MIB;
+
+	while (trips--) {
+		pace_note(pace, window, MAX(delay, window * SECOND / bytes_per_second));
+		window = MIN(pace_limit(pace, 1), GIB);
+	}
+	return window;
+}
+
+TEST(a_short_path_gets_the_minimum)
+{
+	assert_int_equal(settle(&(struct pace){}, 5 * GIB, 400 * MICROSECOND, 50), 8 * MIB);
+}
+
+PROPERTY(a_long_path_is_filled_soon_and_not_flooded, 200)
+{
+	uint64_t rate = chance_between(2, 20) * GIB, delay = chance_between(3, 20) * MILLISECOND;
+	uint64_t holds = rate / KIB * delay / SECOND * KIB;
+
+	assert_in_range(settle(&(struct pace){}, rate, delay, 8), holds, 3 * holds);
+	assert_in_range(settle(&(struct pace){}, rate, delay, 500), holds, 3 * holds);
+}
+
+TEST(the_limit_falls_when_others_take_the_rate)
+{
+	struct pace pace = {};
+	uint64_t alone = settle(&pace, 8 * GIB, 10 * MILLISECOND, 20);
+
+	assert_in_range(settle(&pace, GIB, 10 * MILLISECOND, 20), alone / 9, alone / 7);
+}
+
+TEST(readers_share_the_minimum_but_each_can_overlap_two_blocks)
+{
+	assert_int_equal(pace_limit(&(struct pace){}, 2), 4 * MIB);
+	assert_int_equal(pace_limit(&(struct pace){}, 64), 2 * MIB);
+}
