@@ -83,7 +83,7 @@ static int identify(const struct export *export, int directory, const char *name
 	struct evidence evidence;
 	int error = 0;
 
-	evidence.size = 0;
+	evidence.size = evidence.error = 0;
 	evidence_add_text(&evidence, export->name);
 	if (export->kind == EXPORT_DRIVE && S_ISBLK(status->stx_mode))
 		identity_add_block_device(&evidence,
@@ -91,7 +91,7 @@ static int identify(const struct export *export, int directory, const char *name
 	else
 		error = identity_add_file(&evidence, directory, name, status, &description->volume);
 	description->attributes.identity = evidence_digest(&evidence);
-	return error;
+	return error ?: evidence.error;
 }
 
 static int measure_block_device(int fd, struct wire_attributes *attributes)

@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -49,6 +50,31 @@ static void add_number(struct evidence *evidence, uint64_t number)
 static void add_time(struct evidence *evidence, const struct statx_timestamp *time)
 {
 	add_number(evidence, time->tv_sec * SECOND + time->tv_nsec);
+}
+
+static void note_shortage(struct evidence *evidence, int error)
+{
+	if (error == -EMFILE || error == -ENFILE || error == -ENOMEM)
+		evidence->error = error;
+}
+
+static bool read_fact(struct evidence *evidence, char *text, size_t size, const char *directory,
+		      const char *name)
+{
+	errno = 0;
+	if (sysfs_text(text, size, "%s/%s", directory, name))
+		return true;
+	note_shortage(evidence, -errno);
+	return false;
+}
+
+static long long read_number(struct evidence *evidence, long long if_missing, const char *directory,
+			     const char *name)
+{
+	char text[32];
+
+	return read_fact(evidence, text, sizeof(text), directory, name) ? strtoll(text, NULL, 10)
+									: if_missing;
 }
 
 static void fetch_sha256(void)
@@ -94,11 +120,26 @@ int identity_add_file(struct evidence *evidence, int directory, const char *name
 	handle->handle_bytes = MAX_HANDLE_SZ;
 	if (!name_to_handle_at(directory, name, handle, &mount_id, AT_EMPTY_PATH))
 		evidence_add(evidence, handle, sizeof(*handle) + handle->handle_bytes);
-	else if (errno == ENOENT)
-		return -ENOENT;
+	else if (errno == ENOENT || errno == ENOMEM)
+		return -errno;
 	else if (!S_ISDIR(status->stx_mode))
 		add_time(evidence, &status->stx_ctime);
 	return 0;
+}
+
+static int add_open_file(struct evidence *evidence, int fd)
+{
+	struct volume volume = {};
+	struct statx status;
+	int error = identity_statx(fd, "", 0, &status);
+
+	if (!error && S_ISBLK(status.stx_mode)) {
+		identity_add_block_device(evidence,
+					  makedev(status.stx_rdev_major, status.stx_rdev_minor));
+		return 0;
+	}
+	error = error ?: identity_of_volume(fd, &status, false, &volume);
+	return error ?: identity_add_file(evidence, fd, "", &status, &volume);
 }
 
 static bool add_backing_file(struct evidence *evidence, const char *disk)
@@ -106,29 +147,23 @@ static bool add_backing_file(struct evidence *evidence, const char *disk)
 	/* An image that is mounted over its own folder can seem to lie within itself. */
 	static __thread unsigned depth;
 	char path[PATH_MAX];
-	struct statx status;
-	struct volume volume = {};
-	bool found;
-	int fd;
+	int fd, error;
 
 	if (depth == LOOP_DEPTH_MAX ||
-	    !sysfs_text(path, sizeof(path), "%s/loop/backing_file", disk))
+	    !read_fact(evidence, path, sizeof(path), disk, "loop/backing_file"))
 		return false;
 	fd = open(path, O_PATH | O_CLOEXEC);
-	if (fd < 0)
+	if (fd < 0) {
+		note_shortage(evidence, -errno);
 		return false;
+	}
 	depth++;
-	found = !identity_statx(fd, "", 0, &status);
-	if (found && S_ISBLK(status.stx_mode))
-		identity_add_block_device(evidence,
-					  makedev(status.stx_rdev_major, status.stx_rdev_minor));
-	else if (found)
-		found = !identity_of_volume(fd, &status, false, &volume) &&
-			!identity_add_file(evidence, fd, "", &status, &volume);
+	error = add_open_file(evidence, fd);
 	depth--;
 	close(fd);
-	add_number(evidence, sysfs_number(0, "%s/loop/offset", disk));
-	return found;
+	note_shortage(evidence, error);
+	add_number(evidence, read_number(evidence, 0, disk, "loop/offset"));
+	return !error;
 }
 
 static bool add_lasting_name(struct evidence *evidence, const char *disk)
@@ -138,7 +173,7 @@ static bool add_lasting_name(struct evidence *evidence, const char *disk)
 	char text[256];
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		if (sysfs_text(text, sizeof(text), "%s/%s", disk, names[i])) {
+		if (read_fact(evidence, text, sizeof(text), disk, names[i])) {
 			evidence_add_text(evidence, text);
 			return true;
 		}
@@ -152,19 +187,19 @@ void identity_add_block_device(struct evidence *evidence, dev_t device)
 	long long start;
 
 	snprintf(self, sizeof(self), "/sys/dev/block/%u:%u", major(device), minor(device));
-	start = sysfs_number(-1, "%s/start", self);
+	start = read_number(evidence, -1, self, "start");
 	snprintf(disk, sizeof(disk), "%s%s", self, start < 0 ? "" : "/..");
 	if (start >= 0) {
 		add_number(evidence, start);
-		add_number(evidence, sysfs_number(0, "%s/size", self));
+		add_number(evidence, read_number(evidence, 0, self, "size"));
 	}
 	if (add_backing_file(evidence, disk) || add_lasting_name(evidence, disk))
 		return;
 	/* A drive without a name is known to be the same only until the next boot. */
-	sysfs_text(boot, sizeof(boot), "/proc/sys/kernel/random/boot_id");
+	read_fact(evidence, boot, sizeof(boot), "/proc/sys/kernel/random", "boot_id");
 	evidence_add_text(evidence, boot);
 	add_number(evidence, device);
-	add_number(evidence, sysfs_number(0, "%s/diskseq", disk));
+	add_number(evidence, read_number(evidence, 0, disk, "diskseq"));
 }
 
 /* Each lookup needs this, and finding it out may block, so it is remembered for a moment. */
@@ -187,8 +222,10 @@ static int drive_under(dev_t device, uint64_t mount, bool quick, uint64_t *id)
 	if (known || quick)
 		return known ? 0 : -EAGAIN;
 
-	evidence.size = 0;
+	evidence.size = evidence.error = 0;
 	identity_add_block_device(&evidence, device);
+	if (evidence.error)
+		return evidence.error;
 	*id = hash64(0, evidence.bytes, evidence.size);
 	pthread_mutex_lock(&lock);
 	*memo = (struct memo){ device, mount, *id, now + DRIVE_MEMO_LIFE };
@@ -208,6 +245,7 @@ int identity_of_volume(int fd, const struct statx *status, bool quick, struct vo
 	_Atomic dev_t *known = &local_devices[device % ARRAY_SIZE(local_devices)];
 	uint64_t facts[3], system_id;
 	struct statfs system;
+	int error;
 
 	if (quick && *known != device + 1)
 		return -EAGAIN;
@@ -223,12 +261,16 @@ int identity_of_volume(int fd, const struct statx *status, bool quick, struct vo
 	/* The layers of an overlay share one ID, and may repeat each other's inode numbers. */
 	facts[2] = !system_id || system.f_type == OVERLAYFS_SUPER_MAGIC ? device : 0;
 	/* A copy of a file system has the same ID and handles, on another drive. */
-	if (major(device) && drive_under(device, status->stx_mnt_id ^ system_id, quick, &facts[2]))
-		return -EAGAIN;
+	error = major(device)
+			? drive_under(device, status->stx_mnt_id ^ system_id, quick, &facts[2])
+			: 0;
+	if (error)
+		return error;
 
 	*volume = (struct volume){
 		.device = device,
 		.id = hash64(0, facts, sizeof(facts)),
+		.local = is_local(&system),
 		.in_memory = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC,
 	};
 	return 0;

@@ -12,6 +12,7 @@
 struct evidence {
 	uint8_t bytes[1024];
 	size_t size;
+	int error; /* a fact may be missing only for want of descriptors or memory */
 };
 
 void evidence_add(struct evidence *evidence, const void *bytes, size_t size);
@@ -23,6 +24,7 @@ struct volume {
 	dev_t device;
 	uint64_t id;
 	bool in_memory;
+	bool local; /* it keeps the attributes of a cached name in memory */
 };
 
 /* Asks for everything that the functions below need. @name may be "" for @directory itself. */
