@@ -2,11 +2,15 @@
 #include "client/mount/worker.h"
 
 #include <errno.h>
+#include <linux/fuse.h>
 #include <stdio.h>
 
 #include "proto/base/cpus.h"
 
-/* Requests taken at once go to the server in one send; a long copy ends the batch early. */
+/*
+ * Reads taken at once go to the server in one send; a long copy ends the batch early. So does any
+ * other request, or a lookup would wait here while the next open fills the page cache.
+ */
 #define BATCH_REQUESTS 16
 #define BATCH_TIME (20 * MICROSECOND)
 
@@ -20,6 +24,7 @@ static void take_requests(struct watch *watch, uint32_t events)
 
 	for (unsigned i = 0; i < BATCH_REQUESTS; i++) {
 		int size = fuse_session_receive_buf(mount->session, &worker->buffer);
+		const struct fuse_in_header *header = worker->buffer.mem;
 
 		if (size == -EAGAIN || size == -EINTR)
 			return;
@@ -30,7 +35,7 @@ static void take_requests(struct watch *watch, uint32_t events)
 		}
 		counter_add(&worker->counters.fuse_requests, 1);
 		fuse_session_process_buf(mount->session, &worker->buffer);
-		if (clock_now() > until)
+		if (header->opcode != FUSE_READ || clock_now() > until)
 			return;
 	}
 }
