@@ -13,8 +13,11 @@
 #include "server/stats.h"
 #include "server/stream.h"
 
-/* Copying from a file system in memory takes the worker's own time, so it goes in small turns. */
-#define INLINE_BYTES_PER_TURN MIB
+/*
+ * Copying from a file system in memory takes the worker's own time. After this much the replies go
+ * out, so that the client works on them while we copy the next.
+ */
+#define INLINE_BYTES_PER_TURN (64 * KIB)
 
 /* An export's reads, lookups and listings each have a share of their own. */
 enum lane {
@@ -153,6 +156,9 @@ static void query_done(struct job *job)
 	struct descriptor *opened = job->query.descriptor;
 
 	job->state = JOB_RUNNING;
+	if (job->query.was_cold && job->session->state == SESSION_SERVING)
+		warmer_missed(&job->session->worker->warmer, job->query.catalog, job->query.export,
+			      job->query.path);
 	if (job->request.operation == WIRE_OPEN && opened &&
 	    job->session->state == SESSION_SERVING) {
 		uint64_t size = job->reply.attributes.size;

@@ -1,54 +1,15 @@
-/* Resolves paths without ever leaving the export, and answers the requests that name one. */
+/* Answers the requests that name a path. */
 #include "server/query.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "server/listing.h"
-#include "server/presence.h"
+#include "server/path.h"
 
 #define SPACE_BLOCK_SIZE 4096
-
-static int open_path(int directory, const char *path, uint64_t flags, uint64_t resolve, bool quick)
-{
-	struct open_how how = {
-		.flags = O_PATH | O_CLOEXEC | flags,
-		.resolve = resolve | (quick ? RESOLVE_CACHED : 0),
-	};
-	int fd = (int)syscall(SYS_openat2, directory, path, &how, sizeof(how));
-
-	return fd < 0 ? -errno : fd;
-}
-
-static int open_export(const struct export *export, bool quick)
-{
-	uint64_t flags = export->kind == EXPORT_TREE && !export->guessed ? O_DIRECTORY : 0;
-
-	return presence_check(export, open_path(AT_FDCWD, export->path, flags, 0, quick));
-}
-
-/* A last name that is a symlink is opened as one. @path may be longer than the kernel takes. */
-static int open_beneath(int directory, char *path, uint64_t flags, bool quick)
-{
-	const uint64_t confined = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS;
-	char *cut = strlen(path) < PATH_MAX ? NULL : memrchr(path, '/', PATH_MAX);
-	int step, fd;
-
-	if (!cut)
-		return open_path(directory, path, flags | O_NOFOLLOW, confined, quick);
-	*cut = '\0';
-	step = open_path(directory, path, O_DIRECTORY, confined, quick);
-	*cut = '/';
-	if (step < 0)
-		return step;
-	fd = open_beneath(step, cut + 1, flags, quick);
-	close(step);
-	return fd;
-}
 
 static int stale_if_gone(int error)
 {
@@ -59,7 +20,7 @@ static int stale_if_gone(int error)
 static int open_described(struct query *query, int directory, char *path, bool quick,
 			  struct description *description)
 {
-	int fd = *path ? open_beneath(directory, path, 0, quick)
+	int fd = *path ? path_open_beneath(directory, path, 0, quick)
 		       : fcntl(directory, F_DUPFD_CLOEXEC, 0);
 	int error;
 
@@ -81,7 +42,7 @@ static int open_in_same_parent(struct query *query, int root, bool quick,
 
 	if (slash) {
 		*slash = '\0';
-		parent = open_beneath(root, query->path, O_DIRECTORY, quick);
+		parent = path_open_beneath(root, query->path, O_DIRECTORY, quick);
 		*slash = '/';
 		if (parent < 0)
 			return stale_if_gone(parent);
@@ -102,7 +63,7 @@ static int open_in_same_parent(struct query *query, int root, bool quick,
 static int resolve(struct query *query, bool quick, struct description *description)
 {
 	const struct wire_request *request = query->request;
-	int root = open_export(query->export, quick), fd;
+	int root = path_open_export(query->export, quick), fd;
 
 	if (root < 0)
 		return root;
@@ -199,7 +160,7 @@ static void add_all_space(const struct query *whole, struct wire_space *space)
 
 		if (export->stream || !export_opens_to(export, &whole->access))
 			continue;
-		fd = open_export(export, false);
+		fd = path_open_export(export, false);
 		if (fd < 0)
 			continue;
 		wanted = !describe(export, fd, false, &description);
@@ -278,6 +239,8 @@ static int run(struct query *query, bool quick)
 	fd = resolve(query, quick, &description);
 	if (fd < 0)
 		return fd;
+	query->was_cold = !quick && *query->path && description.volume.local &&
+			  S_ISREG(description.attributes.mode);
 	error = run_on_file(query, fd, &description, quick);
 	if (!error && query->reply->body == WIRE_BODY_ATTRIBUTES)
 		describe_access(&query->reply->attributes, fd,

@@ -95,7 +95,7 @@ static void *run(void *argument)
 
 	disk_start(worker->disk);
 	/* A closed session stays listed until its last job is back from the drive or the pool. */
-	while (!worker->stopping || !list_empty(&worker->sessions))
+	while (!worker->stopping || !list_empty(&worker->sessions) || worker->warmer.busy)
 		loop_turn(&worker->loop, NEVER);
 	return NULL;
 }
@@ -146,6 +146,7 @@ int worker_create(struct worker **result, struct server *server, const struct wo
 	task_init(&worker->tick.task, tick);
 	task_init(&worker->stop, stop);
 	task_init(&worker->dispatch.task, jobs_dispatch);
+	warmer_init(&worker->warmer, &worker->loop);
 
 	error = create_slots(worker, plan, failure);
 	if (error)

@@ -8,6 +8,7 @@
 #include "server/meter.h"
 #include "server/scheduler.h"
 #include "server/server.h"
+#include "server/warmer.h"
 
 #define WORKER_COUNTERS(X) X(requests, , ) X(reads, , ) X(read_bytes, , ) SERVER_COUNTERS(X)
 
@@ -39,6 +40,7 @@ struct worker {
 	struct timer dispatch;
 	unsigned *free_slots, free_count; /* a stack: the slot used last is still in the cache */
 
+	struct warmer warmer;
 	struct meter meter;
 };
 
