@@ -17,10 +17,12 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct descriptor *table; /* oldest first */
 static unsigned table_limit;
+static int own_descriptors; /* /proc/self/fd: walking there costs as much as the rest of an open */
 
 void descriptors_init(unsigned limit)
 {
 	table_limit = limit;
+	own_descriptors = open("/proc/self/fd", O_PATH | O_CLOEXEC);
 	/* Grow the kernel's table now: with threads running, each doubling waits for RCU. */
 	close(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, limit));
 }
@@ -165,11 +167,12 @@ static void read_queue_limits(dev_t device, struct geometry *geometry)
 
 static int open_for_reading(int path_fd, int flags)
 {
-	/* O_NONBLOCK is for leases; io_uring would take it as a ban on waiting for the drive. */
-	int fd = open(fd_path(path_fd, "").text, O_RDONLY | O_CLOEXEC | flags);
+	int fd = openat(own_descriptors, basename(fd_path(path_fd, "").text),
+			O_RDONLY | O_CLOEXEC | flags);
 
 	if (fd < 0)
 		return -errno;
+	/* O_NONBLOCK is for leases; io_uring would take it as a ban on waiting for the drive. */
 	flags &= ~O_NONBLOCK;
 	if (fcntl(fd, F_SETFL, flags | O_NOATIME))
 		fcntl(fd, F_SETFL, flags);

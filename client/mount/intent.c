@@ -2,10 +2,11 @@
 #include "client/mount/intent.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "client/mount/call.h"
-#include "proto/base/sysfs.h"
 
 /* From one of our replies to the kernel's next request; the server's time is no part of these. */
 #define RETRY_LIFE SECOND
@@ -79,19 +80,44 @@ bool syscall_opens_to_read(const char *text)
 	return words[0] == SYS_openat && !(words[3] & unusual);
 }
 
+/* Opening the file costs twice what reading it does. Whoever uses a kept one takes it out. */
+static bool read_syscall(struct intents *intents, pid_t thread, char *text, size_t size)
+{
+	_Atomic uint64_t *place =
+		&intents->syscall_files[thread % ARRAY_SIZE(intents->syscall_files)];
+	uint64_t kept = atomic_exchange(place, 0);
+	int fd = (int)kept;
+	ssize_t length = (pid_t)(kept >> 32) == thread ? pread(fd, text, size - 1, 0) : -1;
+
+	if (length <= 0) { /* even under the same number, it may be a new thread */
+		if (kept)
+			close(fd);
+		snprintf(text, size, "/proc/%d/syscall", thread);
+		fd = open(text, O_RDONLY | O_CLOEXEC);
+		if (fd < 0)
+			return false;
+		length = read(fd, text, size - 1);
+	}
+	kept = atomic_exchange(place, (uint64_t)thread << 32 | fd);
+	if (kept)
+		close((int)kept);
+	text[MAX(length, 0)] = '\0';
+	return length > 0;
+}
+
 bool intent_confirm(struct intents *intents, pid_t thread)
 {
 	uint64_t start = clock_now();
 	struct opener *opener;
 	char text[256];
-	bool seen = sysfs_text(text, sizeof(text), "/proc/%d/syscall", thread);
+	bool seen = read_syscall(intents, thread, text, sizeof(text));
 
 	if (clock_now() > start + SLOW_LOOK)
 		intents->blind_until = start + BLIND_TIME;
 	if (seen && syscall_opens_to_read(text))
 		return true;
 	/* It may just not have had the processor to go to sleep with. */
-	if (seen && !strcmp(text, "running"))
+	if (seen && !strcmp(text, "running\n"))
 		return false;
 	opener = lock_opener(intents, thread);
 	opener->distrust = DISTRUST;

@@ -37,6 +37,8 @@ enum attempt {
 struct intents {
 	pthread_mutex_t lock;
 	_Atomic uint64_t blind_until; /* /proc is closed to us, or slow */
+	/* Open /proc/PID/syscall files, each as its thread and descriptor in one word; or 0. */
+	_Atomic uint64_t syscall_files[64];
 	struct opener {
 		pid_t thread;
 		bool retrying, opens_its_lookups;
