@@ -9,6 +9,10 @@
 
 #define PARTS_MAX 4
 
+/* While reads this large have to wait, the server or the wire sets the speed, not our wake-ups. */
+#define BULK_READ (256 * KIB)
+#define BULK_WAIT_MEMORY (2 * MILLISECOND)
+
 struct part {
 	struct list link; /* among the slot's waiters */
 	struct reading *reading;
@@ -321,5 +325,7 @@ void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 	if (hit) {
 		counter_add(&worker->counters.read_ahead_hits, 1);
 		finish(worker, reading);
+	} else if (size >= BULK_READ) {
+		loop_relax(&worker->loop, BULK_WAIT_MEMORY);
 	}
 }

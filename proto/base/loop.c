@@ -166,6 +166,11 @@ static void note_work(struct loop *loop)
 	loop->worked_at = loop->now = clock_now();
 }
 
+void loop_relax(struct loop *loop, uint64_t duration)
+{
+	loop->spin_barred_until = MAX(loop->spin_barred_until, loop->now + duration);
+}
+
 /*
  * Whoever we wait for may need this very core. But on a busy one, a thread that yields waits out
  * a whole time slice, where one that sleeps is woken at once; so there we stop spinning for a
@@ -181,7 +186,7 @@ static void spin(struct loop *loop)
 	if (back - loop->now < LONG_YIELD)
 		return;
 	if (loop->now < loop->long_yield_at + LONG_YIELD_SPACING)
-		loop->spin_barred_until = back + SPIN_BAR;
+		loop_relax(loop, SPIN_BAR);
 	loop->long_yield_at = back;
 }
 

@@ -42,8 +42,7 @@ struct poller {
 struct loop {
 	uint64_t now; /* when this turn woke */
 	counter spins, sleeps;
-	/* While this is not 0 the loop does not spin: the kernel may need the core to finish them.
-	 */
+	/* No spinning while there are any: the kernel may need the core to finish them. */
 	unsigned drive_reads;
 
 	int epoll_fd;
@@ -69,6 +68,8 @@ void loop_destroy(struct loop *loop);
 void loop_turn(struct loop *loop, uint64_t deadline);
 void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);
+/* For @duration, waking up sooner would gain nothing: do not spin. */
+void loop_relax(struct loop *loop, uint64_t duration);
 
 /*
  * For callers that sleep elsewhere: does what must precede a sleep. The next turn is due when

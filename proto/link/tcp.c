@@ -20,10 +20,7 @@
 #define SMALL_PAYLOAD (16 * KIB)
 #define SHORT_LOOK 256
 
-/*
- * We are woken for this much of a payload, not for each segment; a trickle is fetched by a timer.
- */
-#define LOW_WATER_MAX (256 * KIB)
+/* We are woken for the whole of a payload, not for each segment; a timer fetches a trickle. */
 #define TRICKLE_PERIOD (50 * MILLISECOND)
 
 #define SHORT_PATH_MICROSECONDS 1000
@@ -221,8 +218,7 @@ static void receive(struct tcp_link *tcp)
 		receive_some(tcp);
 	if (tcp->link.broken)
 		return;
-	low_water =
-		tcp->payload_left > SMALL_PAYLOAD ? (int)MIN(tcp->payload_left, LOW_WATER_MAX) : 1;
+	low_water = tcp->payload_left > SMALL_PAYLOAD ? (int)tcp->payload_left : 1;
 	if (low_water != tcp->low_water)
 		set_option(tcp->watch.fd, SOL_SOCKET, SO_RCVLOWAT, low_water);
 	tcp->low_water = low_water;
