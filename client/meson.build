@@ -35,6 +35,7 @@ fuse = declare_dependency(
 
 mount_library = static_library('mount',
   'mount/call.c',
+  'mount/courtesy.c',
   'mount/directory.c',
   'mount/inode.c',
   'mount/intent.c',

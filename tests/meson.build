@@ -22,6 +22,7 @@ unit = declare_dependency(
 
 unit_tests = {
   'address': proto,
+  'courtesy': mount,
   'figures': figures,
   'handshake': proto,
   'identity': server,

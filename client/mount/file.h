@@ -13,6 +13,7 @@ struct file {
 	/* Under the lock of the slots. */
 	struct reader *page_cache_reader;
 	struct pace pace;
+	uint64_t quickest_small_read;
 
 	/* Under the inode's open lock. */
 	unsigned opens;
@@ -32,6 +33,8 @@ struct open_file {
 struct file *file_hold(struct file *file);
 void file_release(struct file *file);
 
+/* Whether the ordinary reads of a drive, or of a file in a tree, bypass the page cache. */
+bool file_bypasses_page_cache(const struct mount *mount, bool drive);
 /* The largest file that comes whole with its open. */
 size_t file_first_data_limit(const struct mount *mount);
 

@@ -9,9 +9,9 @@
 #include "proto/base/hash.h"
 
 #define FOR_EVER_IN_SECONDS 1e9
-/* cat and Python read in these units. A drive streams; a tree's files go through the page cache. */
-#define DRIVE_IO_SIZE WIRE_BLOCK_SIZE
-#define TREE_IO_SIZE 4096
+/* cat and Python read in these units, which only a drive past the page cache needs to be large. */
+#define STREAMING_IO_SIZE WIRE_BLOCK_SIZE
+#define USUAL_IO_SIZE 4096
 
 static double trust_time(const struct mount *mount, uint64_t age)
 {
@@ -51,7 +51,8 @@ static struct stat stat_of(const struct mount *mount, const struct wire_attribut
 							: attributes->group,
 		.st_rdev = makedev(attributes->device_major, attributes->device_minor),
 		.st_size = (off_t)attributes->size,
-		.st_blksize = drive ? DRIVE_IO_SIZE : TREE_IO_SIZE,
+		.st_blksize = drive && file_bypasses_page_cache(mount, drive) ? STREAMING_IO_SIZE
+									      : USUAL_IO_SIZE,
 		.st_blocks = (blkcnt_t)attributes->blocks,
 		.st_atim = timespec_of(attributes->accessed),
 		.st_mtim = timespec_of(attributes->modified),
@@ -263,8 +264,8 @@ void operation_readlink(fuse_req_t request, fuse_ino_t id)
 static void reply_space(fuse_req_t request, const struct wire_space *space)
 {
 	fuse_reply_statfs(request, &(struct statvfs){
-					   .f_bsize = space->block_size ?: TREE_IO_SIZE,
-					   .f_frsize = space->block_size ?: TREE_IO_SIZE,
+					   .f_bsize = space->block_size ?: USUAL_IO_SIZE,
+					   .f_frsize = space->block_size ?: USUAL_IO_SIZE,
 					   .f_blocks = space->blocks,
 					   .f_bfree = space->free_blocks,
 					   .f_bavail = space->available_blocks,

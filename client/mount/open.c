@@ -107,10 +107,10 @@ static struct open_file *attach(struct mount *mount, struct inode *inode)
 	return open;
 }
 
-static bool bypasses_page_cache(const struct mount *mount, const struct inode *inode)
+bool file_bypasses_page_cache(const struct mount *mount, bool drive)
 {
 	if (mount->options->cache == CACHE_AUTO)
-		return inode->drive && mount->maps_direct_io;
+		return drive && mount->maps_direct_io;
 	return mount->options->cache == CACHE_NONE;
 }
 
@@ -159,7 +159,8 @@ static void grant_open(struct mount *mount, fuse_req_t request, struct inode *in
 	}
 	info->fh = (uintptr_t)&open->handle;
 	/* With direct_io the pieces of a large O_DIRECT read would come one at a time. */
-	info->direct_io = bypasses_page_cache(mount, inode) && !(info->flags & O_DIRECT);
+	info->direct_io =
+		file_bypasses_page_cache(mount, inode->drive) && !(info->flags & O_DIRECT);
 	if (fuse_reply_open(request, info))
 		handle_destroy(mount, &open->handle);
 }
@@ -199,7 +200,8 @@ size_t file_first_data_limit(const struct mount *mount)
 static bool wants_first_data(const struct mount *mount, const struct inode *inode, int flags)
 {
 	return inode->size <= file_first_data_limit(mount) && !inode->proven &&
-	       !inode->unreadable && !(flags & O_DIRECT) && !bypasses_page_cache(mount, inode);
+	       !inode->unreadable && !(flags & O_DIRECT) &&
+	       !file_bypasses_page_cache(mount, inode->drive);
 }
 
 /* An inode's address may have been reused since the lookup. */

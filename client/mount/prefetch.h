@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "client/mount/courtesy.h"
 #include "client/mount/readahead.h"
 #include "client/mount/slots.h"
 
@@ -26,6 +27,7 @@ struct prefetch {
 	struct list active, idle;
 	unsigned active_count;
 	uint64_t window_limit;
+	struct courtesy courtesy;
 	uint64_t fetched_bytes, wasted_bytes;
 };
 

@@ -48,9 +48,13 @@ def test_exports_are_named_after_their_paths_or_as_told(mount, drives):
 def test_drives_show_as_private_regular_files(mount, drives):
     for drive in drives:
         shown = (mount / drive.name).stat()
-        assert (shown.st_mode, shown.st_uid, shown.st_size, shown.st_blksize) == (
-            stat.S_IFREG | 0o400, 0, drive.size, MIB)
+        assert (shown.st_mode, shown.st_uid, shown.st_size) == (stat.S_IFREG | 0o400, 0, drive.size)
     assert len({(mount / drive.name).stat().st_ino for drive in drives}) == 8
+
+
+@pytest.mark.parametrize("cache, size", [("none", MIB), ("always", 4096)])
+def test_programs_are_told_to_read_much_at_once_only_past_the_page_cache(rig, drives, cache, size):
+    assert (rig.share(drives[0].path, cache=cache) / drives[0].name).stat().st_blksize == size
 
 
 @both_paths
