@@ -89,13 +89,18 @@ static void stop(struct task *task)
 		session_close(session, NULL);
 }
 
+/* A closed session stays listed until its last job is back from the drive or the pool. */
+bool worker_has_stopped(const struct worker *worker)
+{
+	return worker->stopping && list_empty(&worker->sessions) && !worker->warmer.busy;
+}
+
 static void *run(void *argument)
 {
 	struct worker *worker = argument;
 
 	disk_start(worker->disk);
-	/* A closed session stays listed until its last job is back from the drive or the pool. */
-	while (!worker->stopping || !list_empty(&worker->sessions) || worker->warmer.busy)
+	while (!worker_has_stopped(worker))
 		loop_turn(&worker->loop, NEVER);
 	return NULL;
 }

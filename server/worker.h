@@ -75,5 +75,6 @@ void workers_go_round(struct server *server, struct round *round);
 
 /* The thread closes its connections, waits for what is in flight, and ends. */
 void worker_stop(struct worker *worker);
+bool worker_has_stopped(const struct worker *worker); /* for its own thread */
 bool worker_join(struct worker *worker, uint64_t deadline);
 void worker_destroy(struct worker *worker);

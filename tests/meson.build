@@ -30,7 +30,7 @@ unit_tests = {
   'listing': core,
   'loop': proto,
   'options': core,
-  'pace': core,
+  'pace': mount,
   'pending': mount,
   'placement': server,
   'prefetch': declare_dependency(dependencies: mount, link_args:

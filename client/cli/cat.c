@@ -1,4 +1,4 @@
-/* penstock cat. Blocks arrive in any order in a ring of slots, and leave it in order. */
+/* penstock cat. Blocks arrive in any order in a ring of buffers, and leave it in order. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -6,7 +6,6 @@
 
 #include "client/cli/cat_output.h"
 #include "client/cli/source.h"
-#include "client/core/pace.h"
 
 #define RANGE_MAX (1ULL << 53) /* sizes are parsed exactly up to here */
 #define PENDING INT64_MIN
@@ -22,8 +21,7 @@ struct flags {
 };
 
 struct slot {
-	char *buffer;
-	uint64_t asked, asked_at, ahead;
+	uint64_t asked;
 	int64_t result;
 };
 
@@ -47,18 +45,11 @@ struct cat {
 	size_t slot_size;
 	unsigned slot_count;
 	struct slot slots[DEPTH_MAX];
-	struct pace pace;
-	char *spare[DEPTH_MAX]; /* a stack, since the last buffer used is still in the cache */
 };
 
-static unsigned spare_count(const struct cat *cat)
+static char *buffer_of(const struct cat *cat, unsigned index)
 {
-	return cat->slot_count - (cat->submitted - cat->written);
-}
-
-static uint64_t bytes_ahead(const struct cat *cat)
-{
-	return (cat->submitted - cat->written) * cat->slot_size;
+	return cat->arena.base + index * cat->slot_size;
 }
 
 static int make_room(struct cat *cat)
@@ -73,8 +64,6 @@ static int make_room(struct cat *cat)
 		cat->arena_wanted = size;
 	}
 	cat->slot_count = MIN(size, cat->arena.size) / cat->slot_size;
-	for (unsigned i = 0; i < cat->slot_count; i++)
-		cat->spare[i] = cat->arena.base + i * cat->slot_size;
 	return error;
 }
 
@@ -83,17 +72,14 @@ static int fill_ring(struct cat *cat)
 	struct penstock_read reads[DEPTH_MAX];
 	unsigned count = 0;
 
-	while (cat->next_offset < cat->end && spare_count(cat) &&
-	       (cat->is_stream || bytes_ahead(cat) < pace_limit(&cat->pace, 1))) {
-		char *buffer = cat->spare[spare_count(cat) - 1];
+	while (cat->next_offset < cat->end && cat->submitted - cat->written < cat->slot_count) {
 		unsigned index = cat->submitted++ % cat->slot_count;
 		uint64_t length = wire_first_piece(
 			cat->next_offset, MIN(cat->end - cat->next_offset, cat->slot_size));
 
-		reads[count++] = (struct penstock_read){ cat->file, buffer, length,
+		reads[count++] = (struct penstock_read){ cat->file, buffer_of(cat, index), length,
 							 cat->next_offset, index };
-		cat->slots[index] =
-			(struct slot){ buffer, length, clock_now(), bytes_ahead(cat), PENDING };
+		cat->slots[index] = (struct slot){ length, PENDING };
 		cat->next_offset += cat->is_stream ? 0 : length;
 	}
 	return count ? penstock_submit(cat->queue, reads, count) : 0;
@@ -106,21 +92,16 @@ static void await_slot(struct cat *cat, const struct slot *slot)
 		int count = penstock_reap(cat->queue, completions, ARRAY_SIZE(completions),
 					  OUTPUT_REFRESH_MILLISECONDS);
 
-		for (int i = 0; i < count; i++) {
-			struct slot *landed = &cat->slots[completions[i].tag];
-
-			landed->result = completions[i].result;
-			if (landed->result == WIRE_BLOCK_SIZE)
-				pace_note(&cat->pace, landed->ahead,
-					  clock_now() - landed->asked_at);
-		}
+		for (int i = 0; i < count; i++)
+			cat->slots[completions[i].tag].result = completions[i].result;
 		output_refresh(&cat->output);
 	}
 }
 
 static int write_next(struct cat *cat)
 {
-	const struct slot *slot = &cat->slots[cat->written++ % cat->slot_count];
+	unsigned index = cat->written++ % cat->slot_count;
+	const struct slot *slot = &cat->slots[index];
 	uint64_t began;
 	int error;
 
@@ -128,8 +109,7 @@ static int write_next(struct cat *cat)
 	if (slot->result < 0)
 		return (int)slot->result;
 	began = clock_now();
-	error = output_write(&cat->output, slot->buffer, slot->result);
-	cat->spare[spare_count(cat) - 1] = slot->buffer;
+	error = output_write(&cat->output, buffer_of(cat, index), slot->result);
 	cat->queue->keeper.prompt = clock_now() - began > SLOW_WRITE;
 
 	if (cat->is_stream && !slot->result)
@@ -146,7 +126,6 @@ static int copy(struct cat *cat)
 
 	log_release(!error);
 	cat->submitted = cat->written = 0;
-	cat->pace = (struct pace){};
 	while (!error && (cat->next_offset < cat->end || cat->written < cat->submitted))
 		error = fill_ring(cat) ?: write_next(cat);
 	return error;

@@ -102,6 +102,7 @@ static int parse_item(struct options *options, char *item, struct failure *failu
 	const char *name = strsep(&item, "=");
 	const struct setting *setting = setting_find(table, name);
 
+	options->depth_given |= !strcmp(name, "depth");
 	if (setting)
 		return setting_parse(setting, options, item, failure);
 	if ((!*name && !item) || is_generic(name))

@@ -30,7 +30,7 @@ struct options {
 	char *key;
 	struct setting_texts rails;
 	uint64_t cache, attr_timeout, timeout, wait;
-	bool immutable, noexec;
+	bool immutable, noexec, depth_given;
 	uint64_t uid, gid, mode;
 };
 

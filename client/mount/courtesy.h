@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "client/core/pace.h"
+#include "client/mount/pace.h"
 
 #define COURTESY_SMALL_READ (32 * KIB)
 

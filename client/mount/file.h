@@ -1,7 +1,6 @@
 /* Regular files while they are open. */
 #pragma once
 
-#include "client/core/pace.h"
 #include "client/mount/mount.h"
 
 /* What all opens of an inode share. Read-ahead that is still in flight keeps it beyond the last. */
@@ -12,8 +11,7 @@ struct file {
 
 	/* Under the lock of the slots. */
 	struct reader *page_cache_reader;
-	struct pace pace;
-	uint64_t quickest_small_read;
+	struct timing timing;
 
 	/* Under the inode's open lock. */
 	unsigned opens;

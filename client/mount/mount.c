@@ -98,6 +98,8 @@ static int prepare(struct mount *mount, struct failure *failure)
 	prefetch_init(&mount->prefetch, &mount->slots,
 		      options->readahead == SETTING_UNSET ? options->depth * SLOT_SIZE
 							  : options->readahead);
+	/* Whoever gives either of these wants to see it used. */
+	mount->prefetch.paced = options->readahead == SETTING_UNSET && !options->depth_given;
 	return error ?: workers_create(mount, threads, failure);
 }
 

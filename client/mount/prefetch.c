@@ -167,3 +167,29 @@ struct slot *prefetch_next(struct prefetch *prefetch, struct reader *reader, uns
 	prefetch->fetched_bytes += length;
 	return slot;
 }
+
+void prefetch_landed(struct prefetch *prefetch, struct timing *timing, const struct slot *slot)
+{
+	const struct request *request = &slot->request;
+	uint64_t latency = request->finished_at - request->submitted_at;
+
+	if (request->error)
+		return;
+	if (slot->use == SLOT_AHEAD && request->received == SLOT_SIZE) {
+		pace_note(&timing->pace, slot->ahead, latency);
+	} else if (slot->use == SLOT_DEMANDED && request->length <= COURTESY_SMALL_READ) {
+		timing->quickest_small_read = MIN(timing->quickest_small_read ?: latency, latency);
+		courtesy_note(&prefetch->courtesy, slot->lane, latency, timing->quickest_small_read,
+			      request->finished_at);
+	}
+}
+
+uint64_t prefetch_limit(const struct prefetch *prefetch, const struct timing *timing, uint64_t lane,
+			uint64_t now)
+{
+	uint64_t limit = MIN(prefetch->window_limit,
+			     courtesy_limit(&prefetch->courtesy, lane, &timing->pace, now));
+
+	return prefetch->paced ? MIN(limit, pace_limit(&timing->pace, prefetch->active_count))
+			       : limit;
+}

@@ -22,11 +22,18 @@ struct reader {
 	struct stream streams[READAHEAD_STREAMS];
 };
 
+/* What the reads of one file have shown of its path. */
+struct timing {
+	struct pace pace;
+	uint64_t quickest_small_read;
+};
+
 struct prefetch {
 	struct slots *slots;
 	struct list active, idle;
 	unsigned active_count;
 	uint64_t window_limit;
+	bool paced;
 	struct courtesy courtesy;
 	uint64_t fetched_bytes, wasted_bytes;
 };
@@ -47,6 +54,12 @@ void prefetch_consume(struct prefetch *prefetch, struct stream *stream, struct s
 /* The stream's next slot, with the offset and length of its request set; or NULL. */
 struct slot *prefetch_next(struct prefetch *prefetch, struct reader *reader, unsigned index,
 			   uint64_t lane, uint64_t file_size, uint64_t now);
+
+/* Learns from the latency of a slot's request. */
+void prefetch_landed(struct prefetch *prefetch, struct timing *timing, const struct slot *slot);
+/* The widest window that a stream of this file may have now. */
+uint64_t prefetch_limit(const struct prefetch *prefetch, const struct timing *timing, uint64_t lane,
+			uint64_t now);
 
 /* Frees one finished slot for a demanded read. */
 bool prefetch_give_way(struct prefetch *prefetch);

@@ -181,22 +181,6 @@ static void finish(struct worker *worker, struct reading *reading)
 		destroy(reading);
 }
 
-/* Needs the lock. */
-static void note_latency(struct prefetch *prefetch, struct file *file, const struct slot *slot)
-{
-	const struct request *request = &slot->request;
-	uint64_t latency = request->finished_at - request->submitted_at;
-
-	if (slot->use == SLOT_AHEAD && request->received == SLOT_SIZE) {
-		pace_note(&file->pace, slot->ahead, latency);
-	} else if (slot->use == SLOT_DEMANDED && request->length <= COURTESY_SMALL_READ &&
-		   !request->error) {
-		file->quickest_small_read = MIN(file->quickest_small_read ?: latency, latency);
-		courtesy_note(&prefetch->courtesy, file->lane, latency, file->quickest_small_read,
-			      request->finished_at);
-	}
-}
-
 static void landed(struct request *request)
 {
 	struct slot *slot = container_of(request, struct slot, request);
@@ -210,7 +194,7 @@ static void landed(struct request *request)
 	list_init(&ready);
 	usage_fetched(worker, file, request);
 	slots_lock(slots);
-	note_latency(&worker->mount->prefetch, file, slot);
+	prefetch_landed(&worker->mount->prefetch, &file->timing, slot);
 	slot_returned(slots, slot, worker->loop.now);
 	while ((part = list_pop(&slot->waiters, struct part, link))) {
 		if (!--part->reading->awaited)
@@ -255,17 +239,6 @@ static bool gather(struct worker *worker, struct reading *reading, struct stream
 	return false;
 }
 
-/* Needs the lock. Whoever sets readahead= knows better than our measurements. */
-static uint64_t window_limit(const struct mount *mount, const struct file *file, uint64_t now)
-{
-	const struct prefetch *prefetch = &mount->prefetch;
-	uint64_t measured = MIN(pace_limit(&file->pace, prefetch->active_count),
-				courtesy_limit(&prefetch->courtesy, file->lane, &file->pace, now));
-
-	return mount->options->readahead == SETTING_UNSET ? MIN(prefetch->window_limit, measured)
-							  : prefetch->window_limit;
-}
-
 /* Needs the lock. True if the read can be answered at once. */
 static bool start(struct worker *worker, struct reading *reading, struct reader *reader,
 		  uint64_t file_size)
@@ -286,7 +259,8 @@ static bool start(struct worker *worker, struct reading *reading, struct reader 
 		wait_for_slot(&mount->slots, reading);
 
 	readahead_adapt(&reader->policy, index, reading->length, !hit,
-			window_limit(mount, reading->file, worker->loop.now));
+			prefetch_limit(&mount->prefetch, &reading->file->timing,
+				       reading->file->lane, worker->loop.now));
 	/*
 	 * What another stream has brought into the page cache, the kernel will not ask for again.
 	 */
