@@ -187,12 +187,8 @@ static void send_to_pool(struct job *job)
 {
 	job->state = JOB_IN_POOL;
 	job->query.buffer = job->slot;
-	job->errand = (struct errand){
-		.lane = job->ticket.lane,
-		.run = run_errand,
-		.home = &job->session->worker->loop,
-	};
-	task_init(&job->errand.finished, errand_finished);
+	errand_init(&job->errand, job->ticket.lane, run_errand, &job->session->worker->loop,
+		    errand_finished);
 	pool_submit(&job->errand);
 }
 

@@ -14,6 +14,14 @@ struct errand {
 	struct list link;
 };
 
+static inline void errand_init(struct errand *errand, uint64_t lane,
+			       void (*run)(struct errand *errand), struct loop *home,
+			       void (*finished)(struct task *task))
+{
+	*errand = (struct errand){ .lane = lane, .run = run, .home = home };
+	task_init(&errand->finished, finished);
+}
+
 int pool_init(unsigned thread_limit);
 /* No errand may be left. */
 void pool_destroy(void);

@@ -1,6 +1,6 @@
 /*
  * A reload builds a new catalog in the pool, since paths may block, has each worker take it, and
- * then closes what only the old one had. If building fails, nothing has changed.
+ * then closes what only the old one had, in the pool again. If building fails, nothing has changed.
  */
 #include "server/reload.h"
 
@@ -26,15 +26,24 @@ static void finish(void)
 		reload_start(reload.server);
 }
 
+static void close_removed(struct errand *errand)
+{
+	descriptors_forget_removed(reload.catalog);
+}
+
+static void removed_closed(struct task *task)
+{
+	log_line("reloaded; exports: %u", HASH_CNT(by_name, reload.catalog->exports));
+	finish();
+}
+
 static void all_switched(struct task *task)
 {
-	struct catalog *catalog = reload.catalog;
-
 	catalog_release(reload.server->catalog);
-	reload.server->catalog = catalog;
-	descriptors_forget_removed(catalog);
-	log_line("reloaded; exports: %u", HASH_CNT(by_name, catalog->exports));
-	finish();
+	reload.server->catalog = reload.catalog;
+	errand_init(&reload.errand, RELOAD_LANE, close_removed, &reload.server->loop,
+		    removed_closed);
+	pool_submit(&reload.errand);
 }
 
 static void switch_catalog(struct worker *worker, struct round *round)
@@ -87,8 +96,7 @@ void reload_start(struct server *server)
 		return;
 	reload.running = true;
 	reload.server = server;
-	reload.errand = (struct errand){ .lane = RELOAD_LANE, .run = build, .home = &server->loop };
-	task_init(&reload.errand.finished, built);
+	errand_init(&reload.errand, RELOAD_LANE, build, &server->loop, built);
 	pool_submit(&reload.errand);
 }
 

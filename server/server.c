@@ -165,9 +165,7 @@ static void keep_house(struct task *task)
 {
 	struct server *server = container_of(task, struct server, housekeeping.task);
 
-	server->sweep =
-		(struct errand){ .lane = (uintptr_t)server, .run = sweep, .home = &server->loop };
-	task_init(&server->sweep.finished, swept);
+	errand_init(&server->sweep, (uintptr_t)server, sweep, &server->loop, swept);
 	server->sweeping = true;
 	pool_submit(&server->sweep);
 }

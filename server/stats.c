@@ -110,7 +110,6 @@ void stats_answer(struct job *job)
 	job->state = JOB_IN_POOL;
 	job->query.catalog = catalog_hold(worker->catalog);
 	job->query.access = job->session->access;
-	job->errand = (struct errand){ .run = write_report, .home = &worker->loop };
-	task_init(&job->errand.finished, report_written);
+	errand_init(&job->errand, 0, write_report, &worker->loop, report_written);
 	pool_submit(&job->errand);
 }

@@ -69,11 +69,8 @@ static void batch_done(struct task *task)
 
 void warmer_init(struct warmer *warmer, struct loop *loop)
 {
-	*warmer = (struct warmer){
-		.credit = -MISSES_TO_START * NAMES_PER_MISS,
-		.errand = { .lane = WARMERS_LANE, .run = run_batch, .home = loop },
-	};
-	task_init(&warmer->errand.finished, batch_done);
+	*warmer = (struct warmer){ .credit = -MISSES_TO_START * NAMES_PER_MISS };
+	errand_init(&warmer->errand, WARMERS_LANE, run_batch, loop, batch_done);
 }
 
 void warmer_missed(struct warmer *warmer, struct catalog *catalog, const struct export *export,

@@ -149,3 +149,18 @@ def test_a_hung_export_holds_up_no_reload(rig, files):
     with inner.server.frozen():
         assert "not reloaded" not in reload(server, config_text(exports, [successor]))
         assert listed(rig, server) is None
+
+
+@pytest.mark.host
+@pytest.mark.unsanitized  # a tracer keeps LeakSanitizer from working
+def test_the_close_of_a_removed_export_which_may_block_is_left_to_the_pool(rig, files):
+    server, trace = serve_config(rig, files), rig.path / "trace"
+    assert rig.run("penstock", "cat", *rig.client_arguments(server, "/two"), text=False).stdout
+    tracer = rig.spawn("strace", "-f", "-p", server.pid, "-e", "close", "-P", files["two"],
+                       "-o", trace, stderr=subprocess.PIPE)
+    assert b"attached" in tracer.stderr.readline()
+    reload(server, config_text({"one": files["one"]}, [rig.key]))
+    tracer.terminate()
+    tracer.communicate()
+    closers = {int(line.split()[0]) for line in trace.read_text().splitlines() if "close" in line}
+    assert closers and closers <= set(server.threads("pool"))

@@ -1,0 +1,69 @@
+"""Cold opens make the server look at their neighbours, and at no more than they have earned."""
+
+import ctypes
+import os
+import struct
+
+import pytest
+
+from support.daemons import libc
+from support.processes import run
+from support.trees import fill_folder
+from support.waiting import wait_for
+
+pytestmark = pytest.mark.one_kernel
+
+SYS_OPENAT2, AT_FDCWD, RESOLVE_CACHED = 437, -100, 0x20
+
+
+def is_cached(path):
+    how = struct.pack("QQQ", os.O_PATH, 0, RESOLVE_CACHED)
+    descriptor = libc.syscall(SYS_OPENAT2, AT_FDCWD, bytes(path), how, ctypes.c_size_t(len(how)))
+    if descriptor >= 0:
+        os.close(descriptor)
+    return descriptor >= 0
+
+
+def cached(files):
+    return sum(map(is_cached, files))
+
+
+@pytest.fixture
+def cold(rig):
+    """A mount, and the source's files by folder. The server's kernel has cached none of them."""
+    tree = rig.file_system("ext4")
+    folders = {name: [tree / name / file for file in fill_folder(tree / name, count)]
+               for name, count in (("small", 40), ("other", 40), ("large", 1000))}
+    mount = rig.share(f"tree={tree}")
+    run("mount", "-o", "remount,ro", tree)  # this forgets the names
+    assert not cached(folders["small"])
+    return mount, folders
+
+
+def open_cold(mount, files, count):
+    for _ in range(count):
+        if file := next((file for file in files if not is_cached(file)), None):
+            (mount / "tree" / file.parent.name / file.name).open().close()
+
+
+def test_a_few_opens_warm_their_folder_and_no_other(cold):
+    mount, folders = cold
+    open_cold(mount, folders["small"], 3)
+    wait_for(lambda: cached(folders["small"]) == 40, "the folder to be warm")
+    assert not cached(folders["other"])
+
+
+def test_one_open_warms_nothing(cold):
+    mount, folders = cold
+    open_cold(mount, folders["small"], 1)
+    mount.server.stop()  # which waits for any warming
+    assert cached(folders["small"]) == 1
+
+
+def test_a_large_folder_is_warmed_in_step_with_its_opens(cold):
+    mount, folders = cold
+    opens = 0
+    while cached(folders["large"]) < 700:
+        open_cold(mount, folders["large"], 4)
+        opens += 4
+    assert 12 <= opens <= 100
