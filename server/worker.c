@@ -89,18 +89,13 @@ static void stop(struct task *task)
 		session_close(session, NULL);
 }
 
-/* A closed session stays listed until its last job is back from the drive or the pool. */
-bool worker_has_stopped(const struct worker *worker)
-{
-	return worker->stopping && list_empty(&worker->sessions) && !worker->warmer.busy;
-}
-
 static void *run(void *argument)
 {
 	struct worker *worker = argument;
 
 	disk_start(worker->disk);
-	while (!worker_has_stopped(worker))
+	/* A closed session stays listed until its last job is back from the drive or the pool. */
+	while (!worker->stopping || !list_empty(&worker->sessions))
 		loop_turn(&worker->loop, NEVER);
 	return NULL;
 }
@@ -151,7 +146,6 @@ int worker_create(struct worker **result, struct server *server, const struct wo
 	task_init(&worker->tick.task, tick);
 	task_init(&worker->stop, stop);
 	task_init(&worker->dispatch.task, jobs_dispatch);
-	warmer_init(&worker->warmer, &worker->loop);
 
 	error = create_slots(worker, plan, failure);
 	if (error)

@@ -8,7 +8,6 @@
 #include "server/meter.h"
 #include "server/scheduler.h"
 #include "server/server.h"
-#include "server/warmer.h"
 
 #define WORKER_COUNTERS(X) X(requests, , ) X(reads, , ) X(read_bytes, , ) SERVER_COUNTERS(X)
 
@@ -40,7 +39,6 @@ struct worker {
 	struct timer dispatch;
 	unsigned *free_slots, free_count; /* a stack: the slot used last is still in the cache */
 
-	struct warmer warmer;
 	struct meter meter;
 };
 
@@ -75,6 +73,5 @@ void workers_go_round(struct server *server, struct round *round);
 
 /* The thread closes its connections, waits for what is in flight, and ends. */
 void worker_stop(struct worker *worker);
-bool worker_has_stopped(const struct worker *worker); /* for its own thread */
 bool worker_join(struct worker *worker, uint64_t deadline);
 void worker_destroy(struct worker *worker);

@@ -47,6 +47,10 @@ static int restart(struct listing *listing)
 
 	if (++listing->restarts > RESTARTS_MAX)
 		return -EIO;
+	/* A slow reader would lose its place at every request, and pay for all before it each time.
+	 */
+	if (listing->count >= listing->count_wanted)
+		listing->count_wanted = 2 * listing->count;
 	free(listing->seen);
 	listing->seen_count = 0;
 	listing->seen = calloc(listing->count + 1, sizeof(*listing->seen));
@@ -122,12 +126,19 @@ int listing_absorb(struct listing *listing, const struct request *request, uint6
 		free(chunk);
 	} else {
 		listing->chunks = chunk;
+		listing->restarts = 0;
 	}
 	if (!error) {
 		listing->cursor = request->reply.position;
 		listing->complete = !listing->cursor;
 	}
 	return error;
+}
+
+bool listing_suffices(const struct listing *listing, size_t index)
+{
+	return listing->complete ||
+	       (index < listing->count && listing->count >= listing->count_wanted);
 }
 
 void listing_reset(struct listing *listing)

@@ -17,12 +17,15 @@ struct listing {
 	bool complete;
 
 	struct listed_name *seen; /* after a restart: the names from before it, sorted */
-	size_t seen_count;
-	unsigned restarts;
+	size_t seen_count, count_wanted;
+	unsigned restarts; /* since the last new name */
 };
 
 /* Takes the outcome of a LIST request, whose attributes were true at @fetched_at. */
 int listing_absorb(struct listing *listing, const struct request *request, uint64_t fetched_at);
+
+/* Whether the entry at @index, or the end, can be handed out without another request. */
+bool listing_suffices(const struct listing *listing, size_t index);
 
 /* The entry's name lasts as long as the listing. Returns when it was fetched. */
 uint64_t listing_entry(const struct listing *listing, size_t index, struct wire_entry *entry);

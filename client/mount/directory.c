@@ -182,8 +182,7 @@ static void read_on(fuse_req_t request, struct inode *inode, const struct fuse_f
 	const struct listing *listing = &directory->listing;
 	struct call *call;
 
-	if (listing->complete ||
-	    (listing->count && (size_t)offset < DOT_ENTRIES + listing->count)) {
+	if (listing_suffices(listing, MAX(offset, DOT_ENTRIES) - DOT_ENTRIES)) {
 		reply_entries(request, inode, directory, size, offset);
 	} else if ((call = create_fetch(request, inode, info, listing->cursor, directory->detail,
 					answer_readdir))) {

@@ -25,7 +25,7 @@ REPLACE(int, worker_start, struct worker *worker, struct failure *failure)
 REPLACE(bool, worker_join, struct worker *worker, uint64_t deadline)
 {
 	deadline += STOP_LIMIT;
-	while (!worker_has_stopped(worker)) {
+	while (!worker->stopping || !list_empty(&worker->sessions)) {
 		assert(clock_now() < deadline && "a job never ended");
 		world_step(deadline);
 	}

@@ -108,3 +108,37 @@ TEST(a_server_that_always_forgets_ends_in_an_error)
 	assert_int_equal(listing.count, 1);
 	listing_reset(&listing);
 }
+
+/* Serves one name for each request, as if it were a page. */
+static void serve_next(void)
+{
+	uint64_t at = listing.cursor;
+
+	assert_int_equal(absorb(append(0, at), at + 1 < NAMES ? at + 1 : 0, 0), 0);
+}
+
+TEST(a_reader_so_slow_that_its_place_is_always_lost_takes_linear_time)
+{
+	unsigned requests = 0;
+
+	for (size_t index = 0; index < NAMES; index++) {
+		if (index && !listing_suffices(&listing, index))
+			assert_int_equal(absorb(0, 0, -ECURSORLOST), 0);
+		for (; !listing_suffices(&listing, index); requests++)
+			serve_next();
+		assert_int_equal(number_at(index), index);
+	}
+	assert_in_range(requests, NAMES, 3 * NAMES);
+	listing_reset(&listing);
+}
+
+TEST(restarts_that_bring_new_names_never_add_up_to_an_error)
+{
+	while (!listing.complete) {
+		assert_int_equal(absorb(0, 0, -ECURSORLOST), 0);
+		for (size_t known = listing.count; listing.count == known;)
+			serve_next();
+	}
+	assert_int_equal(listing.count, NAMES);
+	listing_reset(&listing);
+}
