@@ -12,6 +12,7 @@
 
 #include "server/stats.h"
 #include "server/stream.h"
+#include "server/warmer.h"
 
 /*
  * Copying from a file system in memory takes the worker's own time. After this much the replies go
@@ -156,9 +157,8 @@ static void query_done(struct job *job)
 	struct descriptor *opened = job->query.descriptor;
 
 	job->state = JOB_RUNNING;
-	if (job->query.was_cold && job->session->state == SESSION_SERVING)
-		warmer_missed(&job->session->worker->warmer, job->query.catalog, job->query.export,
-			      job->query.path);
+	if (job->query.was_cold)
+		warmer_missed(job->query.catalog, job->query.export, job->query.path);
 	if (job->request.operation == WIRE_OPEN && opened &&
 	    job->session->state == SESSION_SERVING) {
 		uint64_t size = job->reply.attributes.size;

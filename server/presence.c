@@ -71,7 +71,7 @@ static void learn_kind(struct export *export, int fd)
 
 int presence_check(const struct export *export, int fd)
 {
-	if (fd == -EAGAIN)
+	if (fd == -EAGAIN || fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM)
 		return fd;
 	if (fd < 0) {
 		log_unless_repeated("%s: cannot reach %s: %s; it gives I/O errors until it is back",

@@ -240,7 +240,7 @@ static int run(struct query *query, bool quick)
 	if (fd < 0)
 		return fd;
 	query->was_cold = !quick && *query->path && description.volume.local &&
-			  S_ISREG(description.attributes.mode);
+			  !description.volume.in_memory && S_ISREG(description.attributes.mode);
 	error = run_on_file(query, fd, &description, quick);
 	if (!error && query->reply->body == WIRE_BODY_ATTRIBUTES)
 		describe_access(&query->reply->attributes, fd,

@@ -9,6 +9,7 @@
 #include "server/placement.h"
 #include "server/pool.h"
 #include "server/stream.h"
+#include "server/warmer.h"
 #include "server/worker.h"
 
 #define HOUSEKEEPING_PERIOD (5 * SECOND)
@@ -201,6 +202,7 @@ int server_start(struct server *server, const struct settings *settings, struct 
 	task_init(&server->stream_ended, stream_ended);
 	descriptors_init(server->limits.descriptors);
 	listings_init(server->limits.cursors);
+	warmer_init(&server->loop);
 
 	error = loop_init(&server->loop, 0) ?: pool_init(server->limits.pool_threads);
 	if (error)
@@ -230,7 +232,9 @@ bool server_destroy(struct server *server)
 		if (!worker_join(server->workers[i], deadline))
 			return false;
 	}
-	while (server->sweeping && !pool_cancel(&server->sweep)) {
+	if (server->sweeping && pool_cancel(&server->sweep))
+		server->sweeping = false;
+	while (server->sweeping || warmer_is_busy()) {
 		if (clock_now() >= deadline)
 			return false;
 		loop_turn(&server->loop, deadline);

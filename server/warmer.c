@@ -1,5 +1,4 @@
-/* Looks at a directory's files in batches. Nothing is kept here: the kernel's caches are the point.
- */
+/* Looks at a directory's files in batches. It keeps nothing: the kernel's caches are the point. */
 #include "server/warmer.h"
 
 #include <dirent.h>
@@ -9,26 +8,41 @@
 
 #include "server/describe.h"
 #include "server/path.h"
+#include "server/pool.h"
 
-/* Looking at this many costs about as much as the miss did, so a bad guess at most doubles that. */
+#define WARMER_LANE (UINT64_MAX - 1)
+
+/* Looking at this many costs about twice what the miss did. */
 #define NAMES_PER_MISS 32
-#define MISSES_TO_START 2
-#define BATCH 256
+#define LEAST_COST (2 * NAMES_PER_MISS)
+#define BATCH_NAMES 256
+/* On a drive that seeks for each name, a batch ends early and costs as much as a whole one. */
+#define BATCH_TIME (10 * MILLISECOND)
 
-/* All warmers together get one share of the pool. */
-#define WARMERS_LANE 1
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+	int credit; /* in names; a batch may overdraw it */
+	bool busy;  /* the errand has the fields below, and needs no lock for them */
 
-static DIR *open_directory(struct warmer *warmer)
+	struct errand errand;
+	struct catalog *catalog;
+	uint64_t export_id;
+	char path[PATH_MAX];
+	long position; /* within the directory at path; 0 once that is done */
+	int cost;
+} warmer;
+
+static DIR *open_directory(void)
 {
 	const struct access unlimited = { .everything = true };
-	const struct export *export =
-		catalog_find_id(warmer->catalog, &unlimited, warmer->export_id);
-	int root = export ? path_open_export(export, false) : -1, fd;
+	int root = path_open_export(catalog_find_id(warmer.catalog, &unlimited, warmer.export_id),
+				    false);
 	DIR *directory;
+	int fd;
 
 	if (root < 0)
 		return NULL;
-	fd = path_open_beneath(root, warmer->path, O_DIRECTORY, false);
+	fd = path_open_beneath(root, warmer.path, O_DIRECTORY, false);
 	close(root);
 	if (fd < 0)
 		return NULL;
@@ -37,58 +51,86 @@ static DIR *open_directory(struct warmer *warmer)
 	return directory;
 }
 
-static void run_batch(struct errand *errand)
+/* Returns the position to go on from, or 0. */
+static long look_at_names(DIR *directory)
 {
-	struct warmer *warmer = container_of(errand, struct warmer, errand);
-	DIR *directory = open_directory(warmer);
-	const struct dirent *found = NULL;
+	uint64_t until = clock_now() + BATCH_TIME;
 	struct statx status;
 
-	warmer->visited = 0;
-	if (directory)
-		seekdir(directory, warmer->position);
-	for (; directory && warmer->visited < BATCH && (found = readdir(directory));
-	     warmer->visited++) {
+	for (; warmer.cost < BATCH_NAMES && clock_now() < until; warmer.cost++) {
+		const struct dirent *found = readdir(directory);
+
+		if (!found)
+			return 0;
 		if (found->d_type == DT_REG)
 			identity_statx(dirfd(directory), found->d_name, AT_STATX_DONT_SYNC,
 				       &status);
 	}
-	warmer->position = found ? telldir(directory) : 0;
-	if (directory)
-		closedir(directory);
+	warmer.cost = BATCH_NAMES;
+	return telldir(directory);
+}
+
+static void run_batch(struct errand *errand)
+{
+	DIR *directory = open_directory();
+
+	warmer.cost = 0;
+	if (!directory) {
+		warmer.position = 0;
+		return;
+	}
+	seekdir(directory, warmer.position);
+	warmer.position = look_at_names(directory);
+	closedir(directory);
 }
 
 static void batch_done(struct task *task)
 {
-	struct warmer *warmer = container_of(task, struct warmer, errand.finished);
-
-	warmer->credit -= (int)MAX(warmer->visited, MISSES_TO_START * NAMES_PER_MISS);
-	warmer->busy = false;
-	catalog_release(warmer->catalog);
+	catalog_release(warmer.catalog);
+	pthread_mutex_lock(&lock);
+	warmer.credit -= MAX(warmer.cost, LEAST_COST);
+	warmer.busy = false;
+	pthread_mutex_unlock(&lock);
 }
 
-void warmer_init(struct warmer *warmer, struct loop *loop)
+void warmer_init(struct loop *home)
 {
-	*warmer = (struct warmer){ .credit = -MISSES_TO_START * NAMES_PER_MISS };
-	errand_init(&warmer->errand, WARMERS_LANE, run_batch, loop, batch_done);
+	warmer.credit = -LEAST_COST;
+	warmer.position = 0;
+	errand_init(&warmer.errand, WARMER_LANE, run_batch, home, batch_done);
 }
 
-void warmer_missed(struct warmer *warmer, struct catalog *catalog, const struct export *export,
-		   const char *path)
+bool warmer_is_busy(void)
+{
+	bool busy;
+
+	pthread_mutex_lock(&lock);
+	busy = warmer.busy;
+	pthread_mutex_unlock(&lock);
+	return busy;
+}
+
+/* A directory that was begun is finished first, unless the misses have moved to another export. */
+static bool choose_directory(const struct export *export, const char *path)
 {
 	const char *slash = strrchr(path, '/');
 
-	warmer->credit = MIN(warmer->credit + NAMES_PER_MISS, BATCH);
-	if (warmer->busy || warmer->credit < 0)
-		return;
-	if (!warmer->position) {
-		warmer->export_id = export->id;
-		if (snprintf(warmer->path, sizeof(warmer->path), "%.*s",
-			     slash ? (int)(slash - path) : 1,
-			     slash ? path : ".") >= (int)sizeof(warmer->path))
-			return;
+	if (warmer.position && warmer.export_id == export->id)
+		return true;
+	warmer.export_id = export->id;
+	warmer.position = 0;
+	return snprintf(warmer.path, sizeof(warmer.path), "./%.*s", slash ? (int)(slash - path) : 0,
+			path) < (int)sizeof(warmer.path);
+}
+
+void warmer_missed(struct catalog *catalog, const struct export *export, const char *path)
+{
+	pthread_mutex_lock(&lock);
+	warmer.credit = MIN(warmer.credit + NAMES_PER_MISS, BATCH_NAMES);
+	if (!warmer.busy && warmer.credit >= 0 && choose_directory(export, path)) {
+		warmer.catalog = catalog_hold(catalog);
+		warmer.busy = true;
+		pool_submit(&warmer.errand);
 	}
-	warmer->catalog = catalog_hold(catalog);
-	warmer->busy = true;
-	pool_submit(&warmer->errand);
+	pthread_mutex_unlock(&lock);
 }

@@ -2,31 +2,15 @@
  * A file whose inode is not cached costs its open a trip through the pool. Loaders open a
  * directory's files in random order, and in the end all of them, so the warmer gets the kernel to
  * cache their neighbours. It does a bounded amount for each miss, on one thread of the pool.
- *
- * Each worker has one, which only its thread calls.
  */
 #pragma once
 
+#include "proto/base/loop.h"
 #include "server/catalog.h"
-#include "server/pool.h"
 
-struct warmer {
-	int credit; /* in names; a batch may overdraw it */
-	bool busy;  /* the errand has the fields below */
-	struct errand errand;
+/* @home is the main thread's loop, which must turn until the warmer is not busy. */
+void warmer_init(struct loop *home);
+bool warmer_is_busy(void);
 
-	/* The directory in hand. */
-	uint64_t export_id;
-	char path[PATH_MAX];
-	long position; /* 0: none */
-
-	struct catalog *catalog;
-	unsigned visited;
-};
-
-/* The warmer must not be busy when its loop ends. */
-void warmer_init(struct warmer *warmer, struct loop *loop);
-
-/* The file at @path within @export was not cached. */
-void warmer_missed(struct warmer *warmer, struct catalog *catalog, const struct export *export,
-		   const char *path);
+/* The file at @path within @export was not cached. Any thread may call. */
+void warmer_missed(struct catalog *catalog, const struct export *export, const char *path);
