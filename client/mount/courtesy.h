@@ -11,11 +11,13 @@
 
 /* All zeros is the start. */
 struct courtesy {
-	uint64_t lane, window, until;
+	struct narrowing {
+		uint64_t lane, window, until;
+	} narrowings[16];
 };
 
-/* A small read has taken @latency, and the best that one of its file took is @quickest. */
-void courtesy_note(struct courtesy *courtesy, uint64_t lane, uint64_t latency, uint64_t quickest,
+/* A small read has taken @latency. *@usual is its file's measure of no delay, and starts as 0. */
+void courtesy_note(struct courtesy *courtesy, uint64_t lane, uint64_t latency, uint64_t *usual,
 		   uint64_t now);
 
 /* The most that a stream at @pace may read ahead, or UINT64_MAX. */

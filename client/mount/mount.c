@@ -99,7 +99,7 @@ static int prepare(struct mount *mount, struct failure *failure)
 		      options->readahead == SETTING_UNSET ? options->depth * SLOT_SIZE
 							  : options->readahead);
 	/* Whoever gives either of these wants to see it used. */
-	mount->prefetch.paced = options->readahead == SETTING_UNSET && !options->depth_given;
+	mount->prefetch.self_tuning = options->readahead == SETTING_UNSET && !options->depth_given;
 	return error ?: workers_create(mount, threads, failure);
 }
 

@@ -9,13 +9,12 @@
 
 /* All zeros is the start. */
 struct pace {
-	uint64_t quickest; /* the latency of a block that has not queued */
+	uint64_t quickest, slowest; /* latencies of whole blocks; the second fades */
 	uint64_t useful;
-	unsigned slow_for; /* blocks to go until the stream counts as fast again */
 };
 
 /* A whole block has taken @latency. It ended @ahead bytes past the reader when it was asked for. */
 void pace_note(struct pace *pace, uint64_t ahead, uint64_t latency);
 
-/* The most bytes worth reading ahead, for one of @streams that share the path; or UINT64_MAX. */
+/* The most bytes worth reading ahead, for one of the mount's @streams. */
 uint64_t pace_limit(const struct pace *pace, unsigned streams);

@@ -178,8 +178,7 @@ void prefetch_landed(struct prefetch *prefetch, struct timing *timing, const str
 	if (slot->use == SLOT_AHEAD && request->received == SLOT_SIZE) {
 		pace_note(&timing->pace, slot->ahead, latency);
 	} else if (slot->use == SLOT_DEMANDED && request->length <= COURTESY_SMALL_READ) {
-		timing->quickest_small_read = MIN(timing->quickest_small_read ?: latency, latency);
-		courtesy_note(&prefetch->courtesy, slot->lane, latency, timing->quickest_small_read,
+		courtesy_note(&prefetch->courtesy, slot->lane, latency, &timing->usual_small_read,
 			      request->finished_at);
 	}
 }
@@ -187,9 +186,9 @@ void prefetch_landed(struct prefetch *prefetch, struct timing *timing, const str
 uint64_t prefetch_limit(const struct prefetch *prefetch, const struct timing *timing, uint64_t lane,
 			uint64_t now)
 {
-	uint64_t limit = MIN(prefetch->window_limit,
-			     courtesy_limit(&prefetch->courtesy, lane, &timing->pace, now));
+	uint64_t measured = MIN(pace_limit(&timing->pace, prefetch->active_count),
+				courtesy_limit(&prefetch->courtesy, lane, &timing->pace, now));
 
-	return prefetch->paced ? MIN(limit, pace_limit(&timing->pace, prefetch->active_count))
-			       : limit;
+	return prefetch->self_tuning ? MIN(prefetch->window_limit, measured)
+				     : prefetch->window_limit;
 }

@@ -25,7 +25,7 @@ struct reader {
 /* What the reads of one file have shown of its path. */
 struct timing {
 	struct pace pace;
-	uint64_t quickest_small_read;
+	uint64_t usual_small_read;
 };
 
 struct prefetch {
@@ -33,7 +33,7 @@ struct prefetch {
 	struct list active, idle;
 	unsigned active_count;
 	uint64_t window_limit;
-	bool paced;
+	bool self_tuning;
 	struct courtesy courtesy;
 	uint64_t fetched_bytes, wasted_bytes;
 };

@@ -9,7 +9,8 @@
 
 #define PARTS_MAX 4
 
-/* While reads this large have to wait, the server or the wire sets the speed, not our wake-ups. */
+/* While a stream's reads this large wait, the server or the wire sets its speed, not our wake-ups.
+ */
 #define BULK_READ (256 * KIB)
 #define BULK_WAIT_MEMORY (2 * MILLISECOND)
 
@@ -258,6 +259,8 @@ static bool start(struct worker *worker, struct reading *reading, struct reader 
 	if (!gathered)
 		wait_for_slot(&mount->slots, reading);
 
+	if (!hit && reading->length >= BULK_READ && reader->policy.streams[index].window)
+		loop_relax(&worker->loop, BULK_WAIT_MEMORY);
 	readahead_adapt(&reader->policy, index, reading->length, !hit,
 			prefetch_limit(&mount->prefetch, &reading->file->timing,
 				       reading->file->lane, worker->loop.now));
@@ -315,7 +318,5 @@ void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 	if (hit) {
 		counter_add(&worker->counters.read_ahead_hits, 1);
 		finish(worker, reading);
-	} else if (size >= BULK_READ) {
-		loop_relax(&worker->loop, BULK_WAIT_MEMORY);
 	}
 }

@@ -8,8 +8,8 @@
 #include "proto/base/cpus.h"
 
 /*
- * Reads taken at once go to the server in one send; a long copy ends the batch early. So does any
- * other request, or a lookup would wait here while the next open fills the page cache.
+ * Reads taken at once go to the server in one send; a long copy ends the batch early. So does a
+ * lookup or an open, which would wait here while the next open fills the page cache.
  */
 #define BATCH_REQUESTS 16
 #define BATCH_TIME (20 * MICROSECOND)
@@ -35,7 +35,8 @@ static void take_requests(struct watch *watch, uint32_t events)
 		}
 		counter_add(&worker->counters.fuse_requests, 1);
 		fuse_session_process_buf(mount->session, &worker->buffer);
-		if (header->opcode != FUSE_READ || clock_now() > until)
+		if (header->opcode == FUSE_LOOKUP || header->opcode == FUSE_OPEN ||
+		    clock_now() > until)
 			return;
 	}
 }

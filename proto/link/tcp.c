@@ -20,7 +20,8 @@
 #define SMALL_PAYLOAD (16 * KIB)
 #define SHORT_LOOK 256
 
-/* We are woken for the whole of a payload, not for each segment; a timer fetches a trickle. */
+/* We are woken for this much of a payload, not for each segment; a timer fetches a trickle. */
+#define LOW_WATER_MAX (512 * KIB)
 #define TRICKLE_PERIOD (50 * MILLISECOND)
 
 #define SHORT_PATH_MICROSECONDS 1000
@@ -218,7 +219,8 @@ static void receive(struct tcp_link *tcp)
 		receive_some(tcp);
 	if (tcp->link.broken)
 		return;
-	low_water = tcp->payload_left > SMALL_PAYLOAD ? (int)tcp->payload_left : 1;
+	low_water =
+		tcp->payload_left > SMALL_PAYLOAD ? (int)MIN(tcp->payload_left, LOW_WATER_MAX) : 1;
 	if (low_water != tcp->low_water)
 		set_option(tcp->watch.fd, SOL_SOCKET, SO_RCVLOWAT, low_water);
 	tcp->low_water = low_water;

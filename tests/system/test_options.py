@@ -46,7 +46,8 @@ def test_one_cat_keeps_depth_reads_in_flight(rig, server, depth):
     def is_full():
         # Read-ahead grows while the reader waits, and a frozen server makes it wait.
         with server.frozen():
-            return mount.stats()["in_flight"] >= depth
+            time.sleep(0.1)
+        return mount.stats()["in_flight_peak"] >= depth
 
     wait_for(is_full, f"{depth} reads in flight")
     stats = mount.stats()

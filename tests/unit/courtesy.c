@@ -10,13 +10,13 @@
 
 static const struct pace near = { .quickest = 4 * QUICKEST };
 static struct courtesy courtesy;
-static uint64_t now = SECOND;
+static uint64_t now = SECOND, usual = QUICKEST;
 
 static uint64_t limit_after(unsigned reads, uint64_t latency, uint64_t pause)
 {
 	while (reads--) {
 		now += pause + latency;
-		courtesy_note(&courtesy, LANE, latency, QUICKEST, now);
+		courtesy_note(&courtesy, LANE, latency, &usual, now);
 	}
 	return courtesy_limit(&courtesy, LANE, &near, now);
 }
@@ -52,4 +52,16 @@ TEST(other_exports_and_long_paths_keep_their_speed)
 	assert_int_equal(courtesy_limit(&courtesy, LANE + 1, &near, now), UINT64_MAX);
 	assert_int_equal(courtesy_limit(&courtesy, LANE, &far, now), 10 * MIB);
 	assert_int_equal(courtesy_limit(&courtesy, LANE, &(struct pace){}, now), UINT64_MAX);
+}
+
+TEST(small_reads_of_another_export_change_nothing)
+{
+	limit_after(10, 10 * QUICKEST, 0);
+	courtesy_note(&courtesy, LANE + 1, QUICKEST, &(uint64_t){ 0 }, now);
+	assert_int_equal(courtesy_limit(&courtesy, LANE, &near, now), 512 * KIB);
+}
+
+TEST(a_delay_that_narrowing_does_not_cure_is_in_time_taken_as_usual)
+{
+	assert_int_equal(limit_after(1000, 10 * QUICKEST, 0), UINT64_MAX);
 }
