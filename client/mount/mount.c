@@ -73,13 +73,17 @@ static bool reclaim_slot(struct slots *slots)
 	return prefetch_give_way(&container_of(slots, struct mount, slots)->prefetch);
 }
 
-static unsigned choose_threads(const struct options *options)
+static unsigned choose_threads(const struct options *options, bool *last_is_spare)
 {
+	unsigned cores = cpus_usable();
+
+	*last_is_spare = false;
 	if (options->threads != SETTING_UNSET)
 		return options->threads;
 	if (CPU_COUNT(&options->cpus))
 		return MIN(CPU_COUNT(&options->cpus), THREADS_MAX);
-	return MIN(MAX(cpus_usable() / 2, MIN(cpus_usable(), 2)), DEFAULT_THREADS_MAX);
+	*last_is_spare = cores / 2 == 1;
+	return MIN(MAX(cores / 2, 1), DEFAULT_THREADS_MAX) + *last_is_spare;
 }
 
 static int prepare(struct mount *mount, struct failure *failure)
@@ -88,7 +92,8 @@ static int prepare(struct mount *mount, struct failure *failure)
 	size_t size = options->memory == SETTING_UNSET
 			      ? 2 * SLOT_SIZE * options->depth
 			      : round_down(options->memory, HUGE_PAGE_SIZE);
-	unsigned threads = choose_threads(options);
+	bool last_is_spare;
+	unsigned threads = choose_threads(options, &last_is_spare);
 	int node = NUMA_NODE_ANY;
 	int error = probe(mount, &node, failure);
 
@@ -100,7 +105,7 @@ static int prepare(struct mount *mount, struct failure *failure)
 							  : options->readahead);
 	/* Whoever gives either of these wants to see it used. */
 	mount->prefetch.self_tuning = options->readahead == SETTING_UNSET && !options->depth_given;
-	return error ?: workers_create(mount, threads, failure);
+	return error ?: workers_create(mount, threads, last_is_spare, failure);
 }
 
 static void tick(struct task *task)

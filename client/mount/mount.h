@@ -28,6 +28,17 @@ struct worker {
 	struct usage usage;
 };
 
+/*
+ * With so few cores that it has none of its own, the second worker still pays where there is much
+ * to copy. Waking it for small requests only costs, so it takes requests only amid large reads.
+ */
+struct spare {
+	struct worker *worker; /* or NULL */
+	atomic_bool on_duty, wanted;
+	struct task call;
+	struct timer review;
+};
+
 struct mount {
 	struct client *client;
 	const struct options *options;
@@ -45,6 +56,7 @@ struct mount {
 	struct intents intents;
 	struct worker *workers;
 	unsigned worker_count;
+	struct spare spare;
 
 	pthread_mutex_t
 		open_locks[OPEN_LOCKS]; /* by inode: its file, and the filling of its pages */

@@ -6,12 +6,14 @@
 
 #include "client/mount/file.h"
 #include "client/mount/operations.h"
+#include "client/mount/worker.h"
 
 #define PARTS_MAX 4
 
-/* While a stream's reads this large wait, the server or the wire sets its speed, not our wake-ups.
+/* From here on a read costs more in copying than in waking up. */
+#define BULK_READ (128 * KIB)
+/* While such reads of a stream wait, the server or the wire sets its speed, and spinning is waste.
  */
-#define BULK_READ (256 * KIB)
 #define BULK_WAIT_MEMORY (2 * MILLISECOND)
 
 struct part {
@@ -292,6 +294,8 @@ void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 	bool hit;
 
 	counter_add(&worker->counters.fuse_reads, 1);
+	if (size >= BULK_READ)
+		workers_call_spare(worker->mount);
 	if ((uint64_t)offset >= file_size || !size) {
 		fuse_reply_buf(request, NULL, 0);
 		return;

@@ -14,6 +14,8 @@
 #define BATCH_REQUESTS 16
 #define BATCH_TIME (20 * MICROSECOND)
 
+#define SPARE_SHIFT (50 * MILLISECOND)
+
 __thread struct worker *this_worker;
 
 static void take_requests(struct watch *watch, uint32_t events)
@@ -52,6 +54,37 @@ static void tidy(struct task *task)
 	slots_unlock_and_grant(&worker->mount->slots, worker);
 }
 
+/* One request wakes one worker: the first that sleeps. */
+static int watch_requests(struct worker *worker)
+{
+	return loop_watch(&worker->loop, &worker->requests, EPOLLIN | EPOLLEXCLUSIVE);
+}
+
+static void review_spare(struct task *task)
+{
+	struct spare *spare = &this_worker->mount->spare;
+	struct loop *loop = &this_worker->loop;
+
+	if (atomic_exchange(&spare->wanted, false)) {
+		watch_requests(this_worker);
+		loop_set_timer(loop, &spare->review, loop->now + SPARE_SHIFT);
+	} else {
+		loop_watch(loop, &this_worker->requests, 0);
+		spare->on_duty = false;
+	}
+}
+
+void workers_call_spare(struct mount *mount)
+{
+	struct spare *spare = &mount->spare;
+
+	if (!spare->worker || (spare->wanted && spare->on_duty))
+		return;
+	spare->wanted = true;
+	if (!atomic_exchange(&spare->on_duty, true))
+		loop_post(&spare->worker->loop, &spare->call);
+}
+
 static void *run(void *argument)
 {
 	this_worker = argument;
@@ -59,7 +92,7 @@ static void *run(void *argument)
 	return NULL;
 }
 
-int workers_create(struct mount *mount, unsigned count, struct failure *failure)
+int workers_create(struct mount *mount, unsigned count, bool last_is_spare, struct failure *failure)
 {
 	int error = 0;
 
@@ -80,6 +113,10 @@ int workers_create(struct mount *mount, unsigned count, struct failure *failure)
 				     mount->slots.count, failure);
 		error = error ?: queue_connect(worker->queue, failure);
 	}
+	if (last_is_spare)
+		mount->spare.worker = &mount->workers[count - 1];
+	task_init(&mount->spare.call, review_spare);
+	task_init(&mount->spare.review.task, review_spare);
 	return error;
 }
 
@@ -95,8 +132,7 @@ int workers_start(struct mount *mount, struct failure *failure)
 		snprintf(name, sizeof(name), "worker-%u", i % THREADS_MAX);
 		worker->requests = (struct watch){ .fd = fuse_session_fd(mount->session),
 						   .ready = take_requests };
-		/* One request wakes one worker: the first that sleeps. */
-		error = loop_watch(&worker->loop, &worker->requests, EPOLLIN | EPOLLEXCLUSIVE);
+		error = worker == mount->spare.worker ? 0 : watch_requests(worker);
 		error = error
 				?: thread_start(&worker->thread, name,
 						CPU_COUNT(cpus) ? cpus_pick(cpus, i) : CPU_ANY, run,
