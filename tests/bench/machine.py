@@ -1,5 +1,6 @@
 """The benchmark's dealings with the machine: commands, daemons, mounts, caches and CPU time."""
 import contextlib
+import mmap
 import os
 import signal
 import subprocess
@@ -56,8 +57,12 @@ def wait_for(find, complaint):
     return found
 
 
-def drop_caches():
+def drop_caches(needed=0):
+    """A virtual machine's host takes free memory back, and the first to touch it again would pay
+    for that. So the `needed` bytes that the page cache is about to take are touched here."""
     Path("/proc/sys/vm/drop_caches").write_text("3")
+    if needed:
+        mmap.mmap(-1, needed, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def busy_seconds():

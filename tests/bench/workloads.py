@@ -41,7 +41,7 @@ def time_command(trial, command, cwd=None):
     # The kernel refuses to splice or copy_file_range into an appending descriptor, so the command
     # has to read every byte into its own memory.
     with open(os.devnull, "a") as sink:
-        drop_caches()
+        drop_caches(2 * trial.size)
         run(command[0], "--version")  # the program itself is not to come from disk
         daemon_cpu, machine_cpu = trial.session.cpu_seconds(), busy_seconds()
         start = time.monotonic()
@@ -104,7 +104,7 @@ class Load:
 
     def read(self, trial, *more):
         command = [*self.command(trial), "--seconds", trial.seconds, *more]
-        drop_caches()
+        drop_caches(2 * trial.size)
         with self.company(trial):
             size, operations, seconds = run(*command).split()
         return Sample(float(seconds), int(size), int(operations))
@@ -158,7 +158,7 @@ class Transfer:
     """No mount: the contender does the transfer itself, and checks what it can of it."""
 
     def measure(self, trial):
-        drop_caches()
+        drop_caches(2 * trial.size)
         return trial.target()
 
     def verify(self, trial):
