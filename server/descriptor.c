@@ -27,6 +27,12 @@ void descriptors_init(unsigned limit)
 	close(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, limit));
 }
 
+void descriptors_destroy(void)
+{
+	descriptors_expire(NEVER);
+	close(own_descriptors);
+}
+
 unsigned descriptors_count(void)
 {
 	unsigned count;

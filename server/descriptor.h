@@ -40,6 +40,7 @@ struct descriptor {
 };
 
 void descriptors_init(unsigned limit);
+void descriptors_destroy(void);
 /* Closes those that nobody holds and nobody has used since @before. May block. */
 void descriptors_expire(uint64_t before);
 /* Forgets those whose export @catalog does not have. May block. */

@@ -24,6 +24,7 @@ static int open_described(struct query *query, int directory, char *path, bool q
 		       : fcntl(directory, F_DUPFD_CLOEXEC, 0);
 	int error;
 
+	query->was_cold |= quick && fd == -EAGAIN;
 	if (fd < 0)
 		return *path ? fd : -errno;
 	error = describe(query->export, fd, quick, description);
@@ -239,8 +240,7 @@ static int run(struct query *query, bool quick)
 	fd = resolve(query, quick, &description);
 	if (fd < 0)
 		return fd;
-	query->was_cold = !quick && *query->path && description.volume.local &&
-			  !description.volume.in_memory && S_ISREG(description.attributes.mode);
+	query->was_cold &= description.volume.local && S_ISREG(description.attributes.mode);
 	error = run_on_file(query, fd, &description, quick);
 	if (!error && query->reply->body == WIRE_BODY_ATTRIBUTES)
 		describe_access(&query->reply->attributes, fd,
@@ -259,6 +259,7 @@ bool query_run(struct query *query, bool quick)
 		return false;
 	if (error == -EMFILE || error == -ENFILE)
 		log_unless_repeated("out of file descriptors; raise the limit of open files");
+	query->was_cold &= !error;
 	query->reply->error = error;
 	return true;
 }

@@ -15,8 +15,8 @@ struct query {
 	char *path;   /* within the export; terminated, and ours to cut up for a while */
 	char *buffer; /* for the reply's data, of the request's length */
 	struct descriptor *descriptor; /* what OPEN opened: a reference for the caller */
-	bool was_cold; /* a file in a tree on a local drive, probably here since it was not cached
-			*/
+	bool was_cold;                 /* it names a file on a local drive, which was not cached
+					*/
 };
 
 /*

@@ -242,7 +242,7 @@ bool server_destroy(struct server *server)
 	pool_destroy();
 	while (server->worker_count)
 		worker_destroy(server->workers[--server->worker_count]);
-	descriptors_expire(NEVER);
+	descriptors_destroy();
 	listings_expire(NEVER);
 	loop_destroy(&server->loop);
 	catalog_release(server->catalog);

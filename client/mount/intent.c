@@ -80,6 +80,18 @@ bool syscall_opens_to_read(const char *text)
 	return words[0] == SYS_openat && !(words[3] & unusual);
 }
 
+static void close_kept(uint64_t kept)
+{
+	if (kept)
+		close((int)kept);
+}
+
+void intents_close_files(struct intents *intents)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(intents->syscall_files); i++)
+		close_kept(atomic_exchange(&intents->syscall_files[i], 0));
+}
+
 /* Opening the file costs twice what reading it does. Whoever uses a kept one takes it out. */
 static bool read_syscall(struct intents *intents, pid_t thread, char *text, size_t size)
 {
@@ -90,17 +102,14 @@ static bool read_syscall(struct intents *intents, pid_t thread, char *text, size
 	ssize_t length = (pid_t)(kept >> 32) == thread ? pread(fd, text, size - 1, 0) : -1;
 
 	if (length <= 0) { /* even under the same number, it may be a new thread */
-		if (kept)
-			close(fd);
+		close_kept(kept);
 		snprintf(text, size, "/proc/%d/syscall", thread);
 		fd = open(text, O_RDONLY | O_CLOEXEC);
 		if (fd < 0)
 			return false;
 		length = read(fd, text, size - 1);
 	}
-	kept = atomic_exchange(place, (uint64_t)thread << 32 | fd);
-	if (kept)
-		close((int)kept);
+	close_kept(atomic_exchange(place, (uint64_t)thread << 32 | fd));
 	text[MAX(length, 0)] = '\0';
 	return length > 0;
 }

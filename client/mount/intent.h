@@ -70,5 +70,8 @@ void intent_refused(struct intents *intents, pid_t thread, const struct inode *i
 void intents_expire(struct intents *intents, uint64_t now);
 bool intents_overdue(struct intents *intents, uint64_t now);
 
+/* Call it now and then, or the files of threads that have ended would stay open. */
+void intents_close_files(struct intents *intents);
+
 /* Whether the text of /proc/PID/syscall shows a plain open for reading. */
 bool syscall_opens_to_read(const char *text);

@@ -120,6 +120,7 @@ static void tick(struct task *task)
 	slots_unlock(&mount->slots);
 	if (starved || intents_overdue(&mount->intents, mount->loop.now))
 		loop_post(&mount->workers[0].loop, &mount->workers[0].tidy);
+	intents_close_files(&mount->intents);
 	inodes_trim(&mount->inodes);
 	loop_set_timer(&mount->loop, &mount->tick, mount->loop.now + TICK_PERIOD);
 }

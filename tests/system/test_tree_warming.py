@@ -13,12 +13,15 @@ from support.waiting import wait_for
 
 pytestmark = pytest.mark.one_kernel
 
-SYS_OPENAT2, AT_FDCWD, RESOLVE_CACHED = 437, -100, 0x20
+SYS_OPENAT2, RESOLVE_CACHED = 437, 0x20
 
 
 def is_cached(path):
     how = struct.pack("QQQ", os.O_PATH, 0, RESOLVE_CACHED)
-    descriptor = libc.syscall(SYS_OPENAT2, AT_FDCWD, bytes(path), how, ctypes.c_size_t(len(how)))
+    folder = os.open(path.parent, os.O_PATH)
+    descriptor = libc.syscall(SYS_OPENAT2, folder, path.name.encode(), how,
+                              ctypes.c_size_t(len(how)))
+    os.close(folder)
     if descriptor >= 0:
         os.close(descriptor)
     return descriptor >= 0
@@ -34,7 +37,10 @@ def cold(rig):
     tree = rig.file_system("ext4")
     folders = {name: [tree / name / file for file in fill_folder(tree / name, count)]
                for name, count in (("small", 40), ("other", 40), ("large", 1000))}
-    mount = rig.share(f"tree={tree}")
+    # The guest's root file system never counts as cached, so the path must not lead through it.
+    server = rig.serve("tree=.", prepare=lambda: os.chdir(tree))
+    mount = rig.mount(server)
+    mount.server = server
     run("mount", "-o", "remount,ro", tree)  # this forgets the names
     assert not cached(folders["small"])
     return mount, folders
