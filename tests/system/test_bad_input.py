@@ -11,6 +11,8 @@ from support.daemons import free_port
 from support.data import write_pattern
 from support.machine import ADDRESS
 
+pytestmark = pytest.mark.one_kernel
+
 FAILED, WRONG_USAGE = 1, 2
 
 

@@ -14,6 +14,8 @@ from support.data import assert_pattern, write_pattern
 from support.machine import ADDRESS
 from support.processes import run
 
+pytestmark = pytest.mark.one_kernel
+
 VERSION_1 = Path(__file__).parent / "fixtures/version-1"
 WAYS_TO_SAVE = {
     "as released": lambda text: text,

@@ -11,6 +11,8 @@ from support.checks import assert_refused
 from support.data import assert_pattern, write_pattern
 from support.machine import ADDRESS
 
+pytestmark = pytest.mark.one_kernel
+
 USER = 4242
 
 

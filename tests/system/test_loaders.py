@@ -13,6 +13,8 @@ from support.data import write_pattern
 from support.machine import MIB, REPOSITORY, scaled
 from support.processes import run
 
+pytestmark = pytest.mark.one_kernel
+
 LOADERS = REPOSITORY / "examples/loaders"
 PYTHON = os.environ.get("PENSTOCK_LOADER_PYTHON") or sys.executable
 

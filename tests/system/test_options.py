@@ -37,6 +37,7 @@ def read_image(mount):
 
 
 @pytest.mark.parametrize("depth", [3, None], ids=["3", "default"])
+@pytest.mark.one_kernel
 def test_one_cat_keeps_depth_reads_in_flight(rig, server, depth):
     mount = rig.mount(server, depth=depth, attr_timeout=600)
     depth = depth or 64
@@ -54,6 +55,7 @@ def test_one_cat_keeps_depth_reads_in_flight(rig, server, depth):
     assert (stats["depth"], stats["in_flight_peak"]) == (depth, depth)
 
 
+@pytest.mark.one_kernel
 def test_depth_bounds_the_reads_of_many_readers(rig, server):
     mount = rig.mount(server, depth=2, attr_timeout=600)
     with open_raw(mount / "image", direct=True) as file:
@@ -68,6 +70,7 @@ def test_depth_bounds_the_reads_of_many_readers(rig, server):
 
 
 @pytest.mark.parametrize("option, least, most", [(0, 0, 0), ("2M", 1, 2 * MIB)], ids=["0", "2M"])
+@pytest.mark.one_kernel
 def test_readahead_bounds_how_far_a_stream_runs_ahead(rig, server, option, least, most):
     mount = rig.mount(server, readahead=option)
     with open_raw(mount / "zeros", direct=True) as file:
@@ -78,6 +81,7 @@ def test_readahead_bounds_how_far_a_stream_runs_ahead(rig, server, option, least
     assert (stats["counters"]["read_ahead_bytes"] > 0) == (most > 0)
 
 
+@pytest.mark.one_kernel
 def test_memory_sizes_the_buffers(rig, server):
     plain = rig.mount(server, memory=None)
     assert plain.stats()["memory"] == 128 * MIB
@@ -89,6 +93,7 @@ def test_memory_sizes_the_buffers(rig, server):
 
 
 @pytest.mark.parametrize("threads, cpu", [(1, CPUS[0]), (3, CPUS[-1])])
+@pytest.mark.one_kernel
 def test_threads_and_cpus(rig, server, threads, cpu):
     mount = rig.mount(server, threads=threads, cpus=cpu)
     assert mount.stats()["threads"] == threads
@@ -98,6 +103,7 @@ def test_threads_and_cpus(rig, server, threads, cpu):
 
 
 @pytest.mark.parametrize("separator", [",", ":"], ids=["comma", "colon"])
+@pytest.mark.one_kernel
 def test_cpus_takes_a_list(rig, server, separator):
     mount = rig.mount(server, cpus=f"{CPUS[0]}-{CPUS[0]}{separator}{CPUS[-1]}", threads=2)
     assert set().union(*map(os.sched_getaffinity, mount.threads("worker-"))) == {CPUS[0], CPUS[-1]}
@@ -110,6 +116,7 @@ def test_the_servers_workers_cpus_and_memory(rig, exports):
     assert sum(size for _, size in server.ring_buffers()) == 24 * MIB
 
 
+@pytest.mark.one_kernel
 def test_poll_sets_how_long_workers_spin(rig, server):
     def turns(mount):
         read_image(mount)
@@ -187,6 +194,7 @@ def test_cache(rig, server, exports, cache, is_cached):
 
 @pytest.mark.parametrize("option, is_on", [("on", True), ("off", False),
                                            ("auto", TRANSPORT == "tcp")])
+@pytest.mark.one_kernel
 def test_checksum(rig, server, option, is_on):
     mount = rig.mount(server, checksum=option)
     read_image(mount)

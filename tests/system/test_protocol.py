@@ -11,6 +11,8 @@ from support.machine import ADDRESS
 from support.waiting import wait_for
 from support.wire import Peer, versions
 
+pytestmark = pytest.mark.one_kernel
+
 
 @pytest.fixture(scope="module")
 def server(module_rig):

@@ -58,6 +58,7 @@ def shares_of_one_pass(network, mount):
     return [each / sum(carried) for each in carried]
 
 
+@pytest.mark.one_kernel
 def test_the_reads_of_one_file_use_both_rails(rig, network, server):
     mount = mount_both(rig, network, server)
     assert min(shares_of_one_pass(network, mount)) > 0.2

@@ -174,6 +174,7 @@ def test_a_server_that_returns_with_another_key_is_reported_once_and_waited_for(
 
 
 @pytest.mark.guest
+@pytest.mark.one_kernel
 def test_a_mount_falls_back_to_tcp_and_returns_to_rdma(rig, network, server):
     def wait_for_transport(mount, transport):
         wait_for(lambda: mount.stats()["transport"] == transport, transport)

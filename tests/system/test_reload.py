@@ -14,6 +14,8 @@ from support.data import assert_pattern, open_raw, read_at, write_pattern
 from support.machine import MIB, PATIENCE, scaled
 from support.waiting import wait_for
 
+pytestmark = pytest.mark.one_kernel
+
 
 @pytest.fixture(scope="module")
 def files(module_rig):

@@ -24,6 +24,8 @@ from support.machine import ADDRESS, IN_GUEST, KIB, MIB, PATIENCE, REPOSITORY, T
 from support.processes import acting_as, run
 from support.waiting import wait_for
 
+pytestmark = pytest.mark.one_kernel
+
 SIZE = 2 * MIB
 ODD_NAME = os.fsdecode(b'a"b\\c\n\x1b[2J\xff\xc2\x9b\xc3\xa9')
 ODD_NAME_SHOWN = r'a"b\x5cc\x0a\x1b[2J\xff\xc2\x9b' + "é"

@@ -16,6 +16,8 @@ from support.processes import run
 from support.reading import SMALL, arguments, start_cat
 from support.waiting import wait_for
 
+pytestmark = pytest.mark.one_kernel
+
 SIZE = scaled(24, 5) * MIB + 77
 
 

@@ -13,6 +13,8 @@ from support.processes import run
 from support.trees import fill_folder
 from support.waiting import wait_for
 
+pytestmark = pytest.mark.one_kernel
+
 BYTES_FOR_EACH_INODE = 300
 
 
