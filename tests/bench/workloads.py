@@ -158,7 +158,7 @@ class Transfer:
     """No mount: the contender does the transfer itself, and checks what it can of it."""
 
     def measure(self, trial):
-        drop_caches(2 * trial.size)
+        drop_caches()
         return trial.target()
 
     def verify(self, trial):
