@@ -89,15 +89,16 @@ within a value. A _SIZE_ is bytes, or ends in K, M, G or T, which are powers of
 
 *readahead*=_SIZE_
 	Most that one stream reads ahead; 0 is off. By default it grows with need,
-	up to *depth*.
+	up to *depth*. If neither option is given, the mount also holds a stream
+	back where more would only queue, or would delay small reads of its export.
 
 *memory*=_SIZE_
 	All data buffers. Default: 2M for each of *depth*, or what the memlock
 	limit allows.
 
 *threads*=_N_, *cpus*=_LIST_, *poll*=_USEC_
-	Workers, their cores, and how long they spin before they sleep. Default:
-	from the machine.
+	Workers, their cores, and the longest that they spin before they sleep.
+	Default: from the machine.
 
 ## What a mount shows
 
