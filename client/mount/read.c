@@ -12,8 +12,7 @@
 
 /* From here on a read costs more in copying than in waking up. */
 #define BULK_READ (128 * KIB)
-/* While such reads of a stream wait, the server or the wire sets its speed, and spinning is waste.
- */
+/* While a stream's bulk reads wait, the server or the wire sets its speed: spinning is waste. */
 #define BULK_WAIT_MEMORY (2 * MILLISECOND)
 
 struct part {
