@@ -82,6 +82,15 @@ struct slot *prefetch_find(struct stream *stream, uint64_t offset)
 	return NULL;
 }
 
+uint64_t prefetch_ready_to(struct stream *stream)
+{
+	list_for_each(slot, &stream->slots, struct slot, link) {
+		if (slot->lent)
+			return slot->request.offset;
+	}
+	return UINT64_MAX;
+}
+
 void prefetch_consume(struct prefetch *prefetch, struct stream *stream, struct slot *slot,
 		      uint64_t length)
 {

@@ -47,6 +47,8 @@ unsigned prefetch_observe(struct prefetch *prefetch, struct reader *reader, uint
 			  uint64_t size);
 /* The stream's slot that has, or will have, the byte at @offset; or NULL. */
 struct slot *prefetch_find(struct stream *stream, uint64_t offset);
+/* Where the first of the stream's slots begins that has not landed; or UINT64_MAX. */
+uint64_t prefetch_ready_to(struct stream *stream);
 /* A read will take @length bytes of the slot, to which it must hold a reference. */
 void prefetch_consume(struct prefetch *prefetch, struct stream *stream, struct slot *slot,
 		      uint64_t length);

@@ -262,7 +262,8 @@ static bool start(struct worker *worker, struct reading *reading, struct reader 
 
 	if (!hit && reading->length >= BULK_READ && reader->policy.streams[index].window)
 		loop_relax(&worker->loop, BULK_WAIT_MEMORY);
-	readahead_adapt(&reader->policy, index, reading->length, !hit,
+	readahead_adapt(&reader->policy, index, reading->length,
+			hit ? prefetch_ready_to(&reader->streams[index]) : 0,
 			prefetch_limit(&mount->prefetch, &reading->file->timing,
 				       reading->file->lane, worker->loop.now));
 	/*

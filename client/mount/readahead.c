@@ -11,7 +11,7 @@
 /* A stream that stops wastes at most this many times what it has read. */
 #define WINDOW_PER_BYTE 4
 #define FALSE_START_MAX (8 * MIB)
-/* A window that the reader has not caught up with for this many of its lengths is too large. */
+/* A window is too large if for this many of its lengths, half of it would have done with ease. */
 #define CALM_WINDOWS 8
 
 static bool continues(const struct readahead_stream *stream, uint64_t offset, uint64_t size)
@@ -78,11 +78,12 @@ unsigned readahead_observe(struct readahead *readahead, uint64_t offset, uint64_
 	return readahead->latest;
 }
 
-void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size, bool waited,
+void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size, uint64_t ready_to,
 		     uint64_t limit)
 {
 	struct readahead_stream *stream = &readahead->streams[index];
 	uint64_t window = stream->window;
+	bool waited = !ready_to, calm = ready_to >= stream->next + window * 2 / 3;
 
 	if (stream->reads < READS_TO_PROVE - !stream->start)
 		return;
@@ -91,7 +92,7 @@ void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size,
 	if (stream->bytes > 2 * FALSE_START_MAX)
 		readahead->false_start = 0;
 
-	stream->calm_bytes = waited ? 0 : stream->calm_bytes + size;
+	stream->calm_bytes = calm ? stream->calm_bytes + size : 0;
 	if (!window) {
 		window = MAX(2 * size, FIRST_WINDOW);
 	} else if (waited || window < EFFICIENT_WINDOW) {

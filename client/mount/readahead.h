@@ -12,7 +12,7 @@ struct readahead_stream {
 	uint64_t start, next; /* the range that it has covered */
 	uint64_t bytes, reads;
 	uint64_t window;     /* how far beyond next to read; 0 until the stream has proved itself */
-	uint64_t calm_bytes; /* since the reader last waited */
+	uint64_t calm_bytes; /* read while most of the window was ready */
 	uint64_t used;
 };
 
@@ -28,8 +28,11 @@ struct readahead {
 unsigned readahead_observe(struct readahead *readahead, uint64_t offset, uint64_t size,
 			   bool *fresh);
 
-/* Sets the window after a read of @size, which @waited for the network or not. */
-void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size, bool waited,
+/*
+ * Sets the window after a read of @size. Up to @ready_to, nothing that was asked of the network is
+ * still awaited; it is 0 if this very read has to wait.
+ */
+void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size, uint64_t ready_to,
 		     uint64_t limit);
 
 /* The length of the next piece to fetch, if all before @fetched_to is under way; or 0. */

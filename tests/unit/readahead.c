@@ -10,21 +10,21 @@ static struct model {
 	struct readahead policy;
 	uint64_t fetched_from[READAHEAD_STREAMS], fetched_to[READAHEAD_STREAMS];
 	uint64_t limit, file_size;
-	uint64_t fetched, missed;
-	bool network_is_slow;
+	uint64_t fetched, missed, waits;
+	uint64_t awaited; /* how much of what has been fetched is still on its way */
 } model;
 
 static void begin(uint64_t limit, bool network_is_slow)
 {
 	model = (struct model){ .limit = limit,
 				.file_size = FILE_SIZE,
-				.network_is_slow = network_is_slow };
+				.awaited = network_is_slow ? FILE_SIZE : 0 };
 }
 
 /* Returns the window of the read's stream. */
 static uint64_t read_at(uint64_t offset, uint64_t size)
 {
-	bool fresh, hit;
+	bool fresh, hit, waits;
 	unsigned index = readahead_observe(&model.policy, offset, size, &fresh);
 	const struct readahead_stream *stream = &model.policy.streams[index];
 	uint64_t *from = &model.fetched_from[index], *to = &model.fetched_to[index], length;
@@ -33,7 +33,13 @@ static uint64_t read_at(uint64_t offset, uint64_t size)
 		*from = *to = 0;
 	hit = offset >= *from && offset + size <= *to;
 	model.missed += !hit;
-	readahead_adapt(&model.policy, index, size, !hit || model.network_is_slow, model.limit);
+	waits = !hit || offset + size + model.awaited > *to;
+	model.waits += waits;
+	readahead_adapt(&model.policy, index, size,
+			waits           ? 0
+			: model.awaited ? *to - model.awaited
+					: UINT64_MAX,
+			model.limit);
 	assert_true(stream->window <= model.limit);
 
 	if (*to < stream->next)
@@ -65,8 +71,20 @@ TEST(the_window_grows_while_the_reader_waits_and_shrinks_when_it_does_not)
 {
 	begin(64 * MIB, true);
 	assert_int_equal(read_run(0, MIB, 20), 64 * MIB);
-	model.network_is_slow = false;
+	model.awaited = 0;
 	assert_int_equal(read_run(20 * MIB, MIB, 2000), 2 * MIB);
+}
+
+PROPERTY(the_window_never_shrinks_below_what_the_path_holds, 100)
+{
+	uint64_t size = 128 * KIB << chance_between(0, 3), count = GIB / size;
+
+	begin(64 * MIB, false);
+	model.awaited = chance_between(2, 40) * MIB;
+	read_run(0, size, count);
+	model.waits = 0;
+	read_run(GIB, size, count);
+	assert_int_equal(model.waits, 0);
 }
 
 TEST(short_runs_stop_being_read_ahead_until_a_long_one_comes)
