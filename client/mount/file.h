@@ -25,6 +25,7 @@ struct open_file {
 	struct inode *inode;
 	struct file *file;
 	bool proves;                  /* its file was settled when it was opened */
+	bool presumed;                /* to be read from the start, through the page cache */
 	struct reader *direct_reader; /* under the lock of the slots */
 };
 
@@ -35,6 +36,9 @@ void file_release(struct file *file);
 bool file_bypasses_page_cache(const struct mount *mount, bool drive);
 /* The largest file that comes whole with its open. */
 size_t file_first_data_limit(const struct mount *mount);
+
+/* Starts to read ahead for an open that is presumed, before its first read. */
+void file_fetch_start(struct worker *worker, const struct open_file *open);
 
 /* Keep and recall the attributes of an inode that is open, for when its name has gone. */
 void file_note_attributes(struct mount *mount, struct inode *inode,

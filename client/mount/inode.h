@@ -23,6 +23,7 @@ struct inode {
 	atomic_bool outdated;        /* the server has shown another version */
 	atomic_bool unreadable;      /* in part, so it no longer comes whole with its open */
 	_Atomic pid_t withheld_from; /* a directory: who last got names in it without attributes */
+	atomic_uint streamed_files;  /* a directory: how many in a row were read from their start */
 	struct file *file;           /* while it is open; see open.c */
 
 	/* Under the table's lock. */

@@ -9,6 +9,12 @@
 
 /* A file up to this size is nearly always read whole. */
 #define SMALL_FILE WIRE_BLOCK_SIZE
+/*
+ * Up to this size, much of a file's time goes by before its reads have proved to be a stream. But
+ * loaders treat the files of a directory alike, so after a few we presume that.
+ */
+#define MEDIUM_FILE (32 * MIB)
+#define FILES_TO_PRESUME 3
 
 static pthread_mutex_t *open_lock(struct mount *mount, const struct inode *inode)
 {
@@ -57,6 +63,26 @@ static void forget_reader(struct mount *mount, struct reader **reader)
 	slots_unlock(&mount->slots);
 }
 
+static bool is_medium(const struct inode *inode)
+{
+	return inode->size > SMALL_FILE && inode->size <= MEDIUM_FILE && !inode->drive &&
+	       inode->parent;
+}
+
+/* A file that came from the page cache alone has no reader, and shows nothing. */
+static void note_habit(struct mount *mount, const struct open_file *open)
+{
+	const struct inode *inode = open->inode;
+
+	slots_lock(&mount->slots);
+	if (open->file->page_cache_reader)
+		inode->parent->streamed_files =
+			readahead_as_presumed(&open->file->page_cache_reader->policy, inode->size)
+				? inode->parent->streamed_files + 1
+				: 0;
+	slots_unlock(&mount->slots);
+}
+
 static void close_file(struct mount *mount, struct handle *handle)
 {
 	struct open_file *open = container_of(handle, struct open_file, handle);
@@ -71,6 +97,8 @@ static void close_file(struct mount *mount, struct handle *handle)
 	pthread_mutex_unlock(open_lock(mount, open->inode));
 
 	forget_reader(mount, &open->direct_reader);
+	if (last && is_medium(open->inode))
+		note_habit(mount, open);
 	if (last)
 		forget_reader(mount, &open->file->page_cache_reader);
 	file_release(open->file);
@@ -161,6 +189,10 @@ static void grant_open(struct mount *mount, fuse_req_t request, struct inode *in
 	/* With direct_io the pieces of a large O_DIRECT read would come one at a time. */
 	info->direct_io =
 		file_bypasses_page_cache(mount, inode->drive) && !(info->flags & O_DIRECT);
+	open->presumed = is_medium(inode) && inode->parent->streamed_files >= FILES_TO_PRESUME &&
+			 !info->direct_io && !(info->flags & O_DIRECT);
+	if (open->presumed && !info->keep_cache)
+		file_fetch_start(this_worker, open);
 	if (fuse_reply_open(request, info))
 		handle_destroy(mount, &open->handle);
 }

@@ -44,6 +44,17 @@ static void clear(struct prefetch *prefetch, struct stream *stream)
 	stream->fetched_to = 0;
 }
 
+struct reader *prefetch_create_reader(struct prefetch *prefetch, bool presumed)
+{
+	struct reader *reader = calloc(1, sizeof(*reader));
+
+	if (reader && presumed) {
+		readahead_presume(&reader->policy, prefetch->window_limit);
+		clear(prefetch, &reader->streams[0]);
+	}
+	return reader;
+}
+
 void prefetch_forget(struct prefetch *prefetch, struct reader *reader)
 {
 	for (unsigned i = 0; reader && i < reader->policy.count; i++)

@@ -42,6 +42,9 @@ void prefetch_init(struct prefetch *prefetch, struct slots *slots, uint64_t wind
 /* Drops what @reader has fetched, and frees it. */
 void prefetch_forget(struct prefetch *prefetch, struct reader *reader);
 
+/* A new reader, or NULL. If it is @presumed to read from the start, its stream 0 has a window. */
+struct reader *prefetch_create_reader(struct prefetch *prefetch, bool presumed);
+
 /* Notes a read, and returns the index of its stream. */
 unsigned prefetch_observe(struct prefetch *prefetch, struct reader *reader, uint64_t offset,
 			  uint64_t size);

@@ -241,6 +241,29 @@ static bool gather(struct worker *worker, struct reading *reading, struct stream
 	return false;
 }
 
+/* Needs the lock. Fills the window of a stream, but not past @end. */
+static void fetch_ahead(struct worker *worker, struct file *file, struct reader *reader,
+			unsigned index, uint64_t end)
+{
+	struct slot *slot;
+
+	while ((slot = prefetch_next(&worker->mount->prefetch, reader, index, file->lane, end,
+				     worker->loop.now)))
+		fetch(worker, file, slot);
+}
+
+void file_fetch_start(struct worker *worker, const struct open_file *open)
+{
+	struct mount *mount = worker->mount;
+	struct file *file = open->file;
+
+	slots_lock(&mount->slots);
+	if (!file->page_cache_reader &&
+	    (file->page_cache_reader = prefetch_create_reader(&mount->prefetch, true)))
+		fetch_ahead(worker, file, file->page_cache_reader, 0, open->inode->size);
+	slots_unlock(&mount->slots);
+}
+
 /* Needs the lock. True if the read can be answered at once. */
 static bool start(struct worker *worker, struct reading *reading, struct reader *reader,
 		  uint64_t file_size)
@@ -250,7 +273,6 @@ static bool start(struct worker *worker, struct reading *reading, struct reader 
 		prefetch_observe(&mount->prefetch, reader, reading->offset, reading->length);
 	bool gathered = gather(worker, reading, &reader->streams[index]);
 	bool hit = gathered && !reading->awaited;
-	struct slot *slot;
 
 	if (!hit) {
 		pending_begin(&mount->watchdog, &reading->pending, reading->request,
@@ -271,9 +293,7 @@ static bool start(struct worker *worker, struct reading *reading, struct reader 
 	 */
 	if (reader == reading->file->page_cache_reader)
 		file_size = MIN(file_size, readahead_frontier(&reader->policy, index));
-	while ((slot = prefetch_next(&mount->prefetch, reader, index, reading->file->lane,
-				     file_size, worker->loop.now)))
-		fetch(worker, reading->file, slot);
+	fetch_ahead(worker, reading->file, reader, index, file_size);
 	return hit;
 }
 
@@ -302,7 +322,9 @@ void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 	}
 	reading = calloc(1, sizeof(*reading));
 	slots_lock(&worker->mount->slots);
-	*reader = *reader ?: calloc(1, sizeof(**reader));
+	*reader = *reader
+			  ?: prefetch_create_reader(&worker->mount->prefetch,
+						    open->presumed && !offset);
 	if (!reading || !*reader || size > SLOT_SIZE) {
 		slots_unlock(&worker->mount->slots);
 		free(reading);

@@ -11,6 +11,7 @@
 /* A stream that stops wastes at most this many times what it has read. */
 #define WINDOW_PER_BYTE 4
 #define FALSE_START_MAX (8 * MIB)
+#define PRESUMED_WINDOW (4 * MIB)
 /* A window is too large if for this many of its lengths, half of it would have done with ease. */
 #define CALM_WINDOWS 8
 
@@ -42,6 +43,22 @@ static unsigned start_stream(struct readahead *readahead, uint64_t offset)
 	}
 	streams[index] = (struct readahead_stream){ .start = offset };
 	return index;
+}
+
+void readahead_presume(struct readahead *readahead, uint64_t limit)
+{
+	readahead->streams[start_stream(readahead, 0)].window = MIN(PRESUMED_WINDOW, limit);
+}
+
+bool readahead_as_presumed(const struct readahead *readahead, uint64_t file_size)
+{
+	for (unsigned i = 0; i < readahead->count; i++) {
+		const struct readahead_stream *stream = &readahead->streams[i];
+
+		if (!stream->start && stream->bytes >= MIN(PRESUMED_WINDOW, file_size))
+			return true;
+	}
+	return false;
 }
 
 static int find_stream(const struct readahead *readahead, uint64_t offset, uint64_t size)

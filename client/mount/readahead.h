@@ -24,6 +24,11 @@ struct readahead {
 	uint64_t false_start; /* runs this long have ended with their read-ahead unused */
 };
 
+/* For a reader that has read nothing yet: takes it that stream 0 will start at the file's start. */
+void readahead_presume(struct readahead *readahead, uint64_t limit);
+/* Whether the reads so far would have used all that presuming fetches. */
+bool readahead_as_presumed(const struct readahead *readahead, uint64_t file_size);
+
 /* The stream of a read. If it is a new one, *@fresh is set: forget what that index had fetched. */
 unsigned readahead_observe(struct readahead *readahead, uint64_t offset, uint64_t size,
 			   bool *fresh);

@@ -87,6 +87,27 @@ PROPERTY(the_window_never_shrinks_below_what_the_path_holds, 100)
 	assert_int_equal(model.waits, 0);
 }
 
+PROPERTY(a_presumed_stream_is_the_one_that_its_reads_continue, 100)
+{
+	uint64_t size = any_size(), count = howmany(4 * MIB, size);
+
+	begin(64 * MIB, false);
+	readahead_presume(&model.policy, model.limit);
+	assert_int_equal(read_at(0, size), 4 * MIB);
+	assert_true(readahead_as_presumed(&model.policy, size));
+	assert_false(readahead_as_presumed(&model.policy, size + 1));
+	read_run(size, size, count);
+	assert_int_equal(model.policy.count, 1);
+	assert_true(readahead_as_presumed(&model.policy, FILE_SIZE));
+}
+
+TEST(a_stream_from_elsewhere_is_not_as_presumed)
+{
+	begin(64 * MIB, false);
+	read_run(GIB, MIB, 20);
+	assert_false(readahead_as_presumed(&model.policy, FILE_SIZE));
+}
+
 TEST(short_runs_stop_being_read_ahead_until_a_long_one_comes)
 {
 	uint64_t run = 1;

@@ -1,0 +1,85 @@
+"""Where files are read whole one after another, the next is fetched from its open on."""
+
+import os
+
+import pytest
+
+from support.data import assert_pattern, let_age, open_raw, read_at, write_pattern
+from support.machine import KIB, MIB
+
+pytestmark = pytest.mark.one_kernel
+SIZE = MIB + 300_001
+LESSONS = "first", "second", "third"
+
+
+@pytest.fixture(scope="module")
+def server(module_rig):
+    tree = module_rig.directory()
+    for name in *LESSONS, "next", "last", "elsewhere/next":
+        newest = write_pattern(tree / name, SIZE, label=name)
+    let_age(newest)
+    return module_rig.serve(f"tree={tree}")
+
+
+def taught(rig, server, length=SIZE, **options):
+    """One worker takes a close before the open that follows it."""
+    mount = rig.mount(server, "/tree", threads=1, **options)
+    for name in LESSONS:
+        with open_raw(mount / name) as file:
+            assert_pattern(read_at(file, length), name, length)
+    return mount
+
+
+def fetched_by_opening(mount, name, direct=False):
+    with mount.counting() as growth:
+        open_raw(mount / name, direct).close()
+    return growth["read_ahead_bytes"]
+
+
+def test_the_open_fetches_the_file_and_its_reads_fetch_nothing_more(rig, server):
+    mount = taught(rig, server)
+    with mount.counting() as whole:
+        with mount.counting() as opening:
+            file = open_raw(mount / "next")
+        with file:
+            assert_pattern(file.readall(), "next", SIZE)
+    assert opening["read_ahead_bytes"] == whole["read_bytes"] == SIZE
+
+
+def test_one_wrong_guess_ends_the_guessing(rig, server):
+    mount = taught(rig, server)
+    assert [fetched_by_opening(mount, name) for name in ("next", "last")] == [SIZE, 0]
+
+
+def test_other_directories_and_direct_opens_fetch_nothing(rig, server):
+    mount = taught(rig, server)
+    assert fetched_by_opening(mount, "elsewhere/next") == 0
+    assert fetched_by_opening(mount, "next", direct=True) == 0
+
+
+@pytest.mark.parametrize("lesson", [{"length": 4 * KIB}, {"readahead": 0}, {"cache": "none"}],
+                         ids=["headers", "readahead=0", "cache=none"])
+def test_what_teaches_nothing(rig, server, lesson):
+    assert fetched_by_opening(taught(rig, server, **lesson), "next") == 0
+
+
+def test_a_file_that_may_be_cached_waits_for_its_first_miss(rig, server):
+    mount = taught(rig, server)
+    assert fetched_by_opening(mount, "first") == 0
+    with open_raw(mount / "first") as file, mount.counting() as growth:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert_pattern(read_at(file, KIB), "first", KIB)
+    assert growth["read_ahead_bytes"] > MIB
+
+
+def test_a_second_open_sees_a_change_although_the_first_has_fetched(rig):
+    tree = rig.directory()
+    for name in *LESSONS, "next":
+        write_pattern(tree / name, SIZE)
+    mount = taught(rig, rig.serve(f"tree={tree}"))
+    with mount.counting() as growth:
+        first = open_raw(mount / "next")
+    assert growth["read_ahead_bytes"] == SIZE
+    with first:
+        write_pattern(tree / "next", SIZE, label="new")
+        assert_pattern((mount / "next").read_bytes(), "new", SIZE)
