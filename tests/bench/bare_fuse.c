@@ -1,6 +1,7 @@
 /*
- * What the client's path is compared with: a file system with one direct_io file, "drive", whose
- * reads are all answered from the same huge page. It ends when it is unmounted.
+ * What the client's path is compared with: a file system whose reads are all answered from the same
+ * huge page. It has a direct_io file, "drive", and for any name that starts with a size, a file of
+ * that size that goes through the page cache. It ends when it is unmounted.
  */
 #include <err.h>
 #include <errno.h>
@@ -11,30 +12,32 @@
 
 #include "proto/base/arena.h"
 
-#define DRIVE_INODE 2
+/* A file's inode number is its size. */
+#define DRIVE_INODE (1024 * GIB)
 #define TRUSTED_SECONDS 3600
 
 static struct arena memory;
 
 static struct stat attributes_of(fuse_ino_t inode)
 {
-	if (inode == DRIVE_INODE)
+	if (inode != FUSE_ROOT_ID)
 		return (struct stat){ .st_ino = inode,
 				      .st_mode = S_IFREG | 0400,
-				      .st_size = 1024 * GIB };
+				      .st_size = (off_t)inode };
 	return (struct stat){ .st_ino = inode, .st_mode = S_IFDIR | 0500 };
 }
 
 static void look_up(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
+	fuse_ino_t inode = strcmp(name, "drive") ? strtoull(name, NULL, 10) : DRIVE_INODE;
 	struct fuse_entry_param entry = {
-		.ino = DRIVE_INODE,
-		.attr = attributes_of(DRIVE_INODE),
+		.ino = inode,
+		.attr = attributes_of(inode),
 		.attr_timeout = TRUSTED_SECONDS,
 		.entry_timeout = TRUSTED_SECONDS,
 	};
 
-	if (strcmp(name, "drive") != 0)
+	if (inode <= FUSE_ROOT_ID)
 		fuse_reply_err(request, ENOENT);
 	else
 		fuse_reply_entry(request, &entry);
@@ -47,14 +50,14 @@ static void get_attributes(fuse_req_t request, fuse_ino_t inode, struct fuse_fil
 	fuse_reply_attr(request, &attributes, TRUSTED_SECONDS);
 }
 
-static void open_drive(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+static void open_file(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
-	info->direct_io = true;
+	info->direct_io = inode == DRIVE_INODE;
 	fuse_reply_open(request, info);
 }
 
-static void read_drive(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
-		       struct fuse_file_info *info)
+static void read_file(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
+		      struct fuse_file_info *info)
 {
 	fuse_reply_buf(request, memory.base + offset % MIB, MIN(size, MIB));
 }
@@ -70,8 +73,8 @@ int main(int argc, char **argv)
 	static const struct fuse_lowlevel_ops operations = {
 		.lookup = look_up,
 		.getattr = get_attributes,
-		.open = open_drive,
-		.read = read_drive,
+		.open = open_file,
+		.read = read_file,
 	};
 	struct fuse_args arguments = FUSE_ARGS_INIT(1, argv);
 	struct fuse_session *session;

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Callable
 
 from data import MIB
-from machine import rdma_listens, run, tcp_listens, wait_for
+from machine import rdma_listens, run, set_read_ahead, tcp_listens, wait_for
 from workloads import Sample
 
 LOOPBACK = "127.0.0.1"
 NFS_RDMA_PORT = 20049
+TUNED_READ_AHEAD = 4096  # KiB
 ports = itertools.count(21000)
 
 
@@ -35,15 +36,10 @@ def rdma_address():
     return os.environ["PENSTOCK_RDMA_ADDRESSES"].split()[0]
 
 
-def widen_read_ahead(device):
-    """The setting goes away with the mount or device."""
-    Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}/read_ahead_kb").write_text("4096")
-
-
 def mounted_tree(session, kind, tuned):
     """A peer that serves only files stands in for a drive with the file of the same bytes."""
     if tuned:
-        widen_read_ahead(session.mountpoint.stat().st_dev)
+        set_read_ahead(session.mountpoint.stat().st_dev, TUNED_READ_AHEAD)
     return session.mountpoint / "large" if kind == "drive" else session.mountpoint
 
 
@@ -135,7 +131,7 @@ def nvme_over_fabrics(session, data, kind, tuned):
     session.callback(run, "nvme", "disconnect", "-n", name)
     device, = wait_for(attached, "the NVMe over Fabrics drive did not appear")
     if tuned:
-        widen_read_ahead(device.stat().st_rdev)
+        set_read_ahead(device.stat().st_rdev, TUNED_READ_AHEAD)
     return device
 
 

@@ -2,6 +2,7 @@
 
     tree/large      one large file, and the bytes of the drive
     tree/small/     files of 20 to 200 KB, about as many bytes in all
+    tree/medium/    files of 1.1 to 4.5 MB, likewise
     tree/names/     many empty files, to be walked
 """
 import contextlib
@@ -37,11 +38,16 @@ def write_small(path, size):
     write_files(path, (sizes.randint(20_000, 200_000) for _ in range(size // 110_000)))
 
 
+def write_medium(path, size):
+    sizes = random.Random(0)
+    write_files(path, (sizes.randint(1_100_000, 4_500_000) for _ in range(size // 2_800_000 + 1)))
+
+
 def write_names(path, size):
     write_files(path, [0] * (size // MIB * 20))
 
 
-WRITERS = {"large": write_large, "small": write_small, "names": write_names}
+WRITERS = {"large": write_large, "small": write_small, "medium": write_medium, "names": write_names}
 
 
 class Data:

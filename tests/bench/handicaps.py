@@ -15,8 +15,9 @@ ROUND_TRIP_MICROSECONDS = 1000
 hosts = itertools.cycle(range(1, 250, 2))
 
 
-def long_wire(session):
-    """Returns an address of this host, and one by which it is a round trip away."""
+def long_wire(session, narrow):
+    """Returns an address of this host, and one by which it is a round trip away. Unless it is
+    `narrow`, the processors set its rate."""
     host = next(hosts)
     device, near, far = f"long{host}", f"192.0.2.{host}", f"192.0.2.{host + 1}"
     program = session.mountpoint.with_suffix(".delay")
@@ -25,6 +26,9 @@ def long_wire(session):
                    ready=lambda: f"{device}:" in Path("/proc/net/dev").read_text())
     run("ip", "address", "add", near, "peer", far, "dev", device)
     run("ip", "link", "set", device, "mtu", 9000, "txqueuelen", 10000, "up")
+    if narrow:
+        run("tc", "qdisc", "add", "dev", device, "root", "tbf", "rate", "10gbit", "burst", "1mb",
+            "latency", "20ms")
     return near, far
 
 
@@ -45,8 +49,8 @@ def without_privilege(session):
 def penstock(session, data, kind, build, transport, options, server_arguments):
     handicap, kind = kind.split("-")
     export, program = f"{kind}={getattr(data, kind)}", build / "penstock"
-    if handicap == "far":
-        near, address = long_wire(session)
+    if handicap != "user":
+        near, address = long_wire(session, handicap == "narrow")
         _, reach = serve(session, build, transport,
                          f"--listen {near} --alias {address} {server_arguments}", export)
     else:
@@ -60,7 +64,7 @@ def penstock(session, data, kind, build, transport, options, server_arguments):
 
 
 def far_iperf3(session, data, kind, tuned):
-    near, far = long_wire(session)
+    near, far = long_wire(session, kind == "narrow-drive")
     return unmounted.iperf3(session, data, kind, tuned, near, far)
 
 
@@ -73,6 +77,7 @@ def as_a_user(mount):
     return replace(mount, kinds=tuple(f"user-{kind}" for kind in mount.kinds), start=start)
 
 
-KINDS = "far-drive", "user-drive", "user-tree"
-PEERS = [*peer("iperf3", ("far-drive",), far_iperf3),
+FAR_KINDS = "far-drive", "narrow-drive"
+KINDS = *FAR_KINDS, "user-drive", "user-tree"
+PEERS = [*peer("iperf3", FAR_KINDS, far_iperf3),
          *(as_a_user(mount) for mount in contenders.PEERS["tcp"] if mount.name.endswith("-stock"))]

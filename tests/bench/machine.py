@@ -65,6 +65,12 @@ def drop_caches(needed=0):
         mmap.mmap(-1, needed, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
+def set_read_ahead(device, kibibytes):
+    """The setting goes away with the mount or device."""
+    backing = Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}")
+    (backing / "read_ahead_kb").write_text(str(kibibytes))
+
+
 def busy_seconds():
     """CPU time of the whole machine, the kernel's threads included."""
     with open("/proc/stat") as stat:

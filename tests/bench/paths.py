@@ -3,6 +3,7 @@
 
   server  penstockd with no wire, beside bare io_uring loops: random direct reads of 1 MiB
   client  the mount with no wire, beside a bare libfuse file system that replies from memory
+  cache   the same two, for files that go through the page cache
   rdma    system calls, work requests and wake-ups of a stream, counted in the QEMU guest
 
 Runs are interleaved, and figures are medians. It needs root.
@@ -20,10 +21,12 @@ from pathlib import Path
 from typing import Callable, Optional
 
 import data
-from machine import Failure, Session, run, started
+from machine import Failure, Session, drop_caches, run, set_read_ahead, started
 from report import figure
 from run import ENDINGS, HERE, ROOT, positive, unwind
 from workloads import Sample
+
+MOUNT_READ_AHEAD = 256  # KiB: what a mount asks of the kernel
 
 
 @dataclass
@@ -97,39 +100,52 @@ def server_path(arguments, scratch, key):
         ], arguments.runs)
 
 
+def bare_fuse(arguments, session, threads=1):
+    session.fuse(arguments.programs / "bare-fuse", threads, session.mountpoint)
+    set_read_ahead(session.mountpoint.stat().st_dev, MOUNT_READ_AHEAD)
+    return session
+
+
+def wireless(arguments, session, *options, delay=0):
+    """A mount whose server answers after `delay` microseconds."""
+    reach = f"key={os.environ['PENSTOCK_BENCH_KEY']}", "transport=rdma"
+    session.fuse("env", f"PENSTOCK_BENCH_DELAY={delay}", arguments.programs / "wireless-penstock",
+                 "mount", "127.0.0.1:/tree", session.mountpoint, "-f", "-o",
+                 ",".join([*reach, *options]))
+    return session
+
+
+def load_mount(arguments, session, name, *words):
+    before = session.cpu_seconds()
+    size, _, seconds = run(arguments.programs / "load", "--seconds", arguments.seconds,
+                           session.mountpoint / name, *words).split()
+    return Sample(float(seconds), int(size), daemon_cpu=session.cpu_seconds() - before)
+
+
 def client_path(arguments, scratch, key):
-    def bare(threads):
-        session = sessions.enter_context(Session(scratch))
-        session.fuse(arguments.programs / "bare-fuse", threads, session.mountpoint)
-        return session
-
-    def mount(*options):
-        session = sessions.enter_context(Session(scratch))
-        session.fuse(arguments.programs / "wireless-penstock", "mount", "127.0.0.1:/",
-                     session.mountpoint, "-f", "-o",
-                     ",".join([f"key={key}", "transport=rdma", *options]))
-        return session
-
-    def read(session, block, readers):
-        before = session.cpu_seconds()
-        size, _, seconds = run(arguments.programs / "load", "--block", block, "--touch", block,
-                               "--readers", readers, "--seconds", arguments.seconds,
-                               session.mountpoint / "drive").split()
-        return Sample(float(seconds), int(size), daemon_cpu=session.cpu_seconds() - before)
+    def stream(session, block, readers):
+        return partial(load_mount, arguments, session, "drive", "--block", block, "--touch", block,
+                       "--readers", readers)
 
     with contextlib.ExitStack() as sessions:
-        bare_one, bare_two = bare(1), bare(2)
-        usual, sleeping, one, two = (mount(*options) for options in (
+        def mounted(start, *settings, **more):
+            return start(arguments, sessions.enter_context(Session(scratch)), *settings, **more)
+
+        bare_one, bare_two = mounted(bare_fuse, 1), mounted(bare_fuse, 2)
+        usual, sleeping, one, two = (mounted(wireless, *options) for options in (
             [], ["poll=0"], ["threads=1"], ["threads=2"]))
+        far = mounted(wireless, delay=1000)
         for kibibytes in 1024, 128:
-            load = partial(partial, read, block=kibibytes << 10, readers=1)
+            load = partial(stream, block=kibibytes << 10, readers=1)
             least = Line("bare FUSE", load(bare_one))
+            near = Line("mount", load(usual), least, "CPU 1.2x")
             compare(f"The client's path, one reader of {kibibytes} KiB", [
                 least,
-                Line("mount", load(usual), least, "CPU 1.2x"),
+                near,
                 Line("mount, poll=0", load(sleeping), least, "CPU 1.2x"),
+                Line("mount, 1 ms away", load(far), near, "speed 0.9x"),
             ], arguments.runs)
-        load = partial(partial, read, block=data.MIB, readers=8)
+        load = partial(stream, block=data.MIB, readers=8)
         least = Line("bare FUSE, one thread", load(bare_one))
         single = Line("mount, threads=1", load(one), least, "CPU 1.2x")
         compare("The client's path, 8 readers of 1024 KiB", [
@@ -140,6 +156,31 @@ def client_path(arguments, scratch, key):
         ], arguments.runs)
 
 
+def cached_path(arguments, scratch, key):
+    size = arguments.size * data.MIB
+
+    def files(length):
+        return ".", *(f"{length + number}" for number in range(size // length))
+
+    def cold(start, words):
+        with Session(scratch) as session:
+            start(arguments, session)
+            drop_caches(2 * size)
+            return load_mount(arguments, session, *words)
+
+    for title, words in {
+        "a file, 128 KiB reads": (f"{size}", "--block", 128 << 10),
+        "a mapping": (f"{size}", "--mmap"),
+        "8 processes map one file": (f"{size}", "--mmap", "--together", "--touch", 4096,
+                                     "--readers", 8),
+        "110 KB files, 4 readers": (*files(110_000), "--readers", 4),
+        "2.8 MB files": files(2_800_000),
+    }.items():
+        least = Line("bare FUSE", partial(cold, bare_fuse, words))
+        compare(f"The page cache, {title}",
+                [least, Line("mount", partial(cold, wireless, words), least)], arguments.runs)
+
+
 def rdma_counts(arguments, scratch, key):
     with started([ROOT / "tests/guest/run.sh", "--kernel", arguments.kernel, sys.executable,
                   HERE / "rdma_counts.py", arguments.build, arguments.runs], grace=10) as guest:
@@ -147,7 +188,7 @@ def rdma_counts(arguments, scratch, key):
             raise Failure("the counting in the guest failed")
 
 
-PARTS = {"server": server_path, "client": client_path, "rdma": rdma_counts}
+PARTS = {"server": server_path, "client": client_path, "cache": cached_path, "rdma": rdma_counts}
 
 
 def parse_arguments():
@@ -157,7 +198,7 @@ def parse_arguments():
     add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (all)")
     add("--runs", type=positive(int), default=5, help="of each (5)")
     add("--seconds", type=positive(float), default=0.4, help="of each timed run (0.4)")
-    add("--size", type=positive(int), default=384, metavar="MIB", help="of the server's file (384)")
+    add("--size", type=positive(int), default=384, metavar="MIB", help="of the data (384)")
     add("--disk", type=Path, default="/var/tmp", metavar="DIR", help="a folder on disk (/var/tmp)")
     add("--keep", action="store_true", help="reuse and keep penstock-bench-data in that folder")
     add("--kernel", default="6.12", help="the guest's: 6.1 or 6.12")

@@ -4,7 +4,7 @@ from typing import Any, Callable, Optional
 
 from machine import AS_NOBODY
 from workloads import (BesideStream, Load, MappedTogether, PythonSeeks, ShuffledFiles, Stream,
-                       Transfer, TransferOrLoad, Walk)
+                       Transfer, TransferOrLoad, Walk, WholeLoad)
 
 GIB = 1 << 30
 
@@ -68,6 +68,8 @@ TREES = [
     Row("tree-cat", "cat of a large file in a tree", CAT, kind="tree", goal=2.5),
     Row("small-files", "shuffled 20-200 KB files, 4 readers", ShuffledFiles("--readers 4"), FILES,
         "tree", "small", goal=3),
+    Row("medium-files", "shuffled 1-5 MB files, 1 reader", ShuffledFiles(), THROUGHPUT, "tree",
+        "medium", goal=2),
     Row("find", "cold find", Walk("find"), FILES, "tree", "names", goal=2),
     Row("ls", "cold ls -lR", Walk("ls -lR"), FILES, "tree", "names", goal=2),
 ]
@@ -79,7 +81,7 @@ DRIVE_CLIFFS = [
     Row("backward", "64 KiB backward", Load("--order backward --block 65536"), goal=1),
     Row("strided", "64 KiB of each 1 MiB", Load("--order strided --block 65536"), goal=1),
     Row("buffered-4k", "4 KiB random, buffered", Load(RANDOM_4K), READS, goal=1),
-    Row("mmap-4k", "4 KiB random, mmap", Load(f"{RANDOM_4K} --mmap"), READS, goal=1),
+    Row("mmap-4k", "4 KiB random, mmap", WholeLoad(f"{RANDOM_4K} --mmap"), READS, goal=1),
     Row("python-seek", "seek and read 4 KiB in Python", PythonSeeks(), READS, goal=1),
     Row("streams-64", "64 streams, 128 KiB reads", Load("--readers 64 --block 131072"), goal=1),
     Row("beside-stream", "4 KiB random beside a stream", BesideStream(f"{RANDOM_4K} --direct"),
@@ -96,6 +98,8 @@ MODELS = [
 USERS_CAT = Stream(" ".join([*AS_NOBODY, CAT.line]))
 HANDICAPS = [
     Row("far-cat", "cat of a drive 1 ms away", TransferOrLoad(CAT), kind="far-drive", goal=0.9),
+    Row("far-cat-10g", "cat of a drive 1 ms away, at 10 Gb/s", TransferOrLoad(CAT),
+        kind="narrow-drive", goal=0.9),
     Row("user-cat", "cat of a drive, unprivileged", USERS_CAT, kind="user-drive", goal=1),
     Row("user-tree-cat", "cat in a tree, unprivileged", USERS_CAT, kind="user-tree", goal=1),
 ]

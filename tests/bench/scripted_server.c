@@ -1,30 +1,39 @@
 /*
- * Linked with penstock and wireless.c: a server with one export, "drive", that answers at once.
- * Its reads leave the client's buffers as they are, so the drive holds 1 TiB of zeros.
+ * Linked with penstock and wireless.c: a server that answers after $PENSTOCK_BENCH_DELAY
+ * microseconds. "drive" is one of 1 TiB, a name that starts with a size, such as "4096.1", is a
+ * file of that size, and any other is a directory. Reads leave the client's buffers as they are.
  */
 #include <err.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "tests/bench/wireless.h"
 
 #define DRIVE_NAME "drive"
 
-static const struct wire_attributes root = {
+static const struct wire_attributes directory = {
 	.identity = { { 1 } },
 	.inode = 1,
 	.mode = S_IFDIR | 0555,
 	.links = 2,
 };
 
-static const struct wire_attributes drive = {
-	.identity = { { 2 } },
-	.inode = 2,
-	.size = 1024 * GIB,
-	.mode = S_IFREG | 0400,
-	.links = 1,
-	.flags = WIRE_DRIVE,
-};
+/* An identity is a name, padded with zeros. */
+static struct wire_attributes file_with(const struct wire_identity *identity)
+{
+	const char *name = (const char *)identity->bytes;
+	bool drive = !strcmp(name, DRIVE_NAME);
+
+	return (struct wire_attributes){
+		.identity = *identity,
+		.inode = 2,
+		.size = drive ? 1024 * GIB : strtoull(name, NULL, 10),
+		.mode = S_IFREG | 0400,
+		.links = 1,
+		.flags = drive ? WIRE_DRIVE : WIRE_SETTLED,
+	};
+}
 
 void far_end_listen(struct listener *listener, const union address *address)
 {
@@ -53,19 +62,30 @@ static size_t admit(struct wireless *wireless, void *answer)
 {
 	struct wire_proof verdict = {};
 
+	wireless->delay = strtoull(far_end_setting("PENSTOCK_BENCH_DELAY"), NULL, 10) * MICROSECOND;
+
 	auth_prove(&wireless->transcript, &far_end_key, AUTH_SERVER, &verdict);
 	return wire_encode_proof(answer, &verdict);
 }
 
+static uint32_t length_of(const struct wire_request *request, uint64_t size)
+{
+	if ((request->flags & WIRE_WHOLE) && size > request->length)
+		return 0;
+	return MIN(request->length, size - MIN(request->offset, size));
+}
+
 static void describe(const struct wire_request *request, struct wire_reply *reply)
 {
-	if (request->path_length && (request->path_length != strlen(DRIVE_NAME) ||
-				     memcmp(request->path, DRIVE_NAME, strlen(DRIVE_NAME)) != 0)) {
-		reply->error = -ENOENT;
-		return;
-	}
+	const char *slash = memrchr(request->path, '/', request->path_length);
+	size_t start = slash ? slash + 1 - request->path : 0;
+	struct wire_identity name = {};
+
+	memcpy(name.bytes, request->path + start,
+	       MIN(request->path_length - start, sizeof(name.bytes) - 1));
+	reply->attributes = file_with(&name).size ? file_with(&name) : directory;
 	reply->body = WIRE_BODY_ATTRIBUTES;
-	reply->attributes = request->path_length ? drive : root;
+	reply->length = length_of(request, reply->attributes.size);
 }
 
 static size_t serve(const void *message, size_t size, void *answer)
@@ -77,7 +97,7 @@ static size_t serve(const void *message, size_t size, void *answer)
 		errx(1, "the client broke the protocol");
 	reply.tag = request.tag;
 	if (request.operation == WIRE_READ)
-		reply.length = MIN(request.length, drive.size - MIN(request.offset, drive.size));
+		reply.length = length_of(&request, file_with(&request.identity).size);
 	else if (request.operation == WIRE_LOOKUP || request.operation == WIRE_OPEN)
 		describe(&request, &reply);
 	else if (request.operation == WIRE_STATFS)

@@ -4,10 +4,12 @@
 #include <err.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 struct message {
 	struct list link;
+	uint64_t due;
 	size_t size;
 	uint8_t bytes[];
 };
@@ -42,16 +44,24 @@ void far_end_say(struct wireless *wireless, const void *bytes, size_t size)
 
 	if (!message)
 		err(1, "malloc");
+	message->due = wireless->delay ? clock_now() + wireless->delay : 0;
 	message->size = size;
 	memcpy(message->bytes, bytes, size);
 	list_append(&wireless->arriving, &message->link);
 	loop_add_poller(wireless->link.owner.loop, &wireless->poller);
 }
 
+static struct message *next_due(struct wireless *wireless)
+{
+	struct message *message = list_first(&wireless->arriving, struct message, link);
+
+	return message && message->due <= wireless->link.owner.loop->now ? message : NULL;
+}
+
 static bool deliver(struct poller *poller)
 {
 	struct wireless *wireless = container_of(poller, struct wireless, poller);
-	bool any = wireless->dialling || wireless->payloads || !list_empty(&wireless->arriving);
+	bool any = wireless->dialling || wireless->payloads || next_due(wireless);
 	struct link *link = &wireless->link;
 	struct message *message;
 
@@ -63,7 +73,8 @@ static bool deliver(struct poller *poller)
 		link->sent_at = link->owner.loop->now;
 		link->owner.events->payload_sent(link);
 	}
-	while (!link->broken && (message = list_pop(&wireless->arriving, struct message, link))) {
+	while (!link->broken && (message = next_due(wireless))) {
+		list_remove(&message->link);
 		link->received_at = link->owner.loop->now;
 		link->owner.events->received(link, message->bytes, message->size);
 		free(message);
@@ -71,9 +82,25 @@ static bool deliver(struct poller *poller)
 	return any;
 }
 
-/* Whatever arrives comes from this very thread, which adds the poller again. */
+/* What has yet to be said will come from this very thread, which adds the poller again. */
 static void arm(struct poller *poller)
 {
+	struct wireless *wireless = container_of(poller, struct wireless, poller);
+	const struct message *first = list_first(&wireless->arriving, struct message, link);
+
+	if (first && first->due) {
+		struct itimerspec at = { .it_value = { (time_t)(first->due / SECOND),
+						       (long)(first->due % SECOND) } };
+
+		timerfd_settime(wireless->alarm.fd, TFD_TIMER_ABSTIME, &at, NULL);
+	}
+}
+
+static void ring(struct watch *watch, uint32_t events)
+{
+	struct wireless *wireless = container_of(watch, struct wireless, alarm);
+
+	loop_add_poller(wireless->link.owner.loop, &wireless->poller);
 }
 
 static void flush(struct link *link)
@@ -96,6 +123,10 @@ static struct wireless *start(struct link *link)
 	wireless->poller = (struct poller){ .poll = deliver, .arm = arm };
 	list_init(&wireless->poller.link);
 	list_init(&wireless->arriving);
+	wireless->alarm =
+		(struct watch){ .fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), .ready = ring };
+	if (loop_watch(link->owner.loop, &wireless->alarm, EPOLLIN | EPOLLET))
+		err(1, "timerfd");
 	loop_add_poller(link->owner.loop, &wireless->poller);
 	return wireless;
 }
@@ -120,6 +151,8 @@ static void close_link(struct link *link)
 	if (!link->owner.loop)
 		return;
 	list_remove(&wireless->poller.link);
+	loop_watch(link->owner.loop, &wireless->alarm, 0);
+	close(wireless->alarm.fd);
 	while ((message = list_pop(&wireless->arriving, struct message, link)))
 		free(message);
 }

@@ -12,10 +12,12 @@ struct wireless {
 	struct link link;
 	struct poller poller;
 	struct list arriving;
+	struct watch alarm; /* for the first message that is not yet due */
 	unsigned payloads;
 	bool dialling;
 
 	/* The far end's. */
+	uint64_t delay; /* of what it says */
 	unsigned messages_heard;
 	struct auth_transcript transcript;
 };

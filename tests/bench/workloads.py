@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from machine import PATIENCE, Failure, Session, busy_seconds, drop_caches, run, started
+from machine import Failure, Session, busy_seconds, drop_caches, run, started
+
+WHOLE_LOAD_SECONDS = 10  # at the most
 
 
 @dataclass
@@ -116,7 +118,14 @@ class Load:
         self.read(trial, "--original", trial.original)
 
 
-class MappedTogether(Load):
+class WholeLoad(Load):
+    """One that speeds up as the cache fills, so that stopping it on time would tell little."""
+
+    def measure(self, trial):
+        return self.read(trial, "--seconds", WHOLE_LOAD_SECONDS)
+
+
+class MappedTogether(WholeLoad):
     """Processes that each map all of the file and touch every page. Its bytes count once."""
 
     def __init__(self, readers):
@@ -124,7 +133,7 @@ class MappedTogether(Load):
         self.readers = readers
 
     def measure(self, trial):
-        sample = self.read(trial, "--seconds", PATIENCE)
+        sample = super().measure(trial)
         sample.bytes //= self.readers
         sample.cat_seconds = Stream("cat {}").measure(trial).seconds
         return sample
