@@ -24,7 +24,7 @@
 #define LOW_WATER_MAX (512 * KIB)
 #define TRICKLE_PERIOD (50 * MILLISECOND)
 
-#define SHORT_PATH_MICROSECONDS 1000
+#define SHORT_PATH_MICROSECONDS 3000
 
 struct tcp_link {
 	struct link link;
@@ -314,7 +314,7 @@ static int dial(struct link *link, const struct link_target *target, struct fail
 	return 0;
 }
 
-/* Within a data centre, BBR's pacing timers cost more than the data does. Anybody may pick Reno. */
+/* On a short path, BBR's pacing timers cost more than the data does. Anybody may pick Reno. */
 static void avoid_pacing(int fd)
 {
 	struct tcp_info path = {};

@@ -164,6 +164,15 @@ def test_tos_marks_both_directions_over_tcp(rig, exports):
         assert set(re.findall(r"tos:(\w+)", sockets)) == {"0x68"}
 
 
+@pytest.mark.host
+def test_the_server_replaces_only_bbr_on_a_short_path(rig, exports):
+    usual = run("sysctl", "-n", "net.ipv4.tcp_congestion_control").strip()
+    server = rig.serve(*exports)
+    read_image(rig.mount(server, transport="tcp"))
+    sockets = run("ss", "-Htni", "state", "established", f"sport = :{server.port}")
+    assert set(re.findall(r"(\w+) wscale:", sockets)) == {"reno" if usual == "bbr" else usual}
+
+
 @pytest.mark.guest
 def test_tos_marks_both_directions_over_rdma(rig, server):
     # Soft-RoCE's local packets never reach a capture. The connection manager's traffic class
