@@ -141,6 +141,13 @@ bool prefetch_give_way(struct prefetch *prefetch)
 	return evict_surplus(prefetch) || evict(prefetch, &prefetch->active, 0);
 }
 
+void prefetch_mark_idle(struct prefetch *prefetch, struct stream *stream)
+{
+	unlist(prefetch, stream);
+	if (stream->slot_count)
+		list_append(&prefetch->idle, &stream->link);
+}
+
 static void mark_active(struct prefetch *prefetch, struct stream *stream, uint64_t now)
 {
 	prefetch->active_count += !stream->active;
@@ -151,9 +158,7 @@ static void mark_active(struct prefetch *prefetch, struct stream *stream, uint64
 	list_for_each_safe(oldest, &prefetch->active, struct stream, link) {
 		if (oldest->read_at + IDLE_TIME > now)
 			break;
-		unlist(prefetch, oldest);
-		if (oldest->slot_count)
-			list_append(&prefetch->idle, &oldest->link);
+		prefetch_mark_idle(prefetch, oldest);
 	}
 }
 

@@ -60,6 +60,9 @@ void prefetch_consume(struct prefetch *prefetch, struct stream *stream, struct s
 struct slot *prefetch_next(struct prefetch *prefetch, struct reader *reader, unsigned index,
 			   uint64_t lane, uint64_t file_size, uint64_t now);
 
+/* Until its next read the stream has no share, and is the first to lose its slots. */
+void prefetch_mark_idle(struct prefetch *prefetch, struct stream *stream);
+
 /* Learns from the latency of a slot's request. */
 void prefetch_landed(struct prefetch *prefetch, struct timing *timing, const struct slot *slot);
 /* The widest window that a stream of this file may have now. */

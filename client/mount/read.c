@@ -258,9 +258,12 @@ void file_fetch_start(struct worker *worker, const struct open_file *open)
 	struct file *file = open->file;
 
 	slots_lock(&mount->slots);
-	if (!file->page_cache_reader &&
-	    (file->page_cache_reader = prefetch_create_reader(&mount->prefetch, true)))
+	/* A loader may open hundreds of files before it reads one. */
+	if (!file->page_cache_reader && slots_plentiful(&mount->slots) &&
+	    (file->page_cache_reader = prefetch_create_reader(&mount->prefetch, true))) {
 		fetch_ahead(worker, file, file->page_cache_reader, 0, open->inode->size);
+		prefetch_mark_idle(&mount->prefetch, &file->page_cache_reader->streams[0]);
+	}
 	slots_unlock(&mount->slots);
 }
 

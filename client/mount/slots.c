@@ -63,6 +63,11 @@ bool slots_scarce(const struct slots *slots)
 	return slots->free_count <= slots->count / 4;
 }
 
+bool slots_plentiful(const struct slots *slots)
+{
+	return slots->free_count > slots->count / 2 && slots->reads.held <= slots->depth / 2;
+}
+
 struct slot *slots_take(struct slots *slots, enum slot_use use, uint64_t lane, uint64_t now)
 {
 	struct slot *slot;

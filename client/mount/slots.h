@@ -73,6 +73,8 @@ struct slot *slots_take(struct slots *slots, enum slot_use use, uint64_t lane, u
 bool slots_admit_read(const struct slots *slots, uint64_t lane, uint64_t now);
 /* Whether so few are free that read-ahead must leave them. */
 bool slots_scarce(const struct slots *slots);
+/* Whether half of the slots, and of the depth, are unused. */
+bool slots_plentiful(const struct slots *slots);
 void slots_wait(struct slots *slots, struct claim *claim);
 
 /* Its request is done. */

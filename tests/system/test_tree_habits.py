@@ -1,11 +1,15 @@
 """Where files are read whole one after another, the next is fetched from its open on."""
 
+import contextlib
+import mmap
 import os
 
 import pytest
 
-from support.data import assert_pattern, let_age, open_raw, read_at, write_pattern
+from support.data import (assert_pattern, let_age, open_raw, pattern, read_at, sparse_file,
+                          write_pattern)
 from support.machine import KIB, MIB
+from support.waiting import wait_for
 
 pytestmark = pytest.mark.one_kernel
 SIZE = MIB + 300_001
@@ -72,14 +76,35 @@ def test_a_file_that_may_be_cached_waits_for_its_first_miss(rig, server):
     assert growth["read_ahead_bytes"] > MIB
 
 
-def test_a_second_open_sees_a_change_although_the_first_has_fetched(rig):
+@pytest.mark.host
+def test_files_that_are_opened_long_before_they_are_read_leave_room_for_a_stream(rig):
     tree = rig.directory()
+    for name in LESSONS:
+        write_pattern(tree / name, SIZE)
+    waiting = [sparse_file(tree / str(number), SIZE).name for number in range(150)]
+    sparse_file(tree / "large", 64 * MIB)
+    mount = taught(rig, rig.serve(f"tree={tree}"))
+    with contextlib.ExitStack() as files:
+        for name in waiting:
+            files.enter_context(open_raw(mount / name))
+        assert mount.stats()["buffers_in_use"] <= 2 + mount.stats()["memory"] / MIB / 2
+        with open_raw(mount / "large", direct=True) as large, mount.counting() as growth:
+            for offset in 0, MIB:
+                read_at(large, MIB, offset)
+    assert growth["read_ahead_bytes"] == 2 * MIB
+
+
+@pytest.mark.host
+def test_a_second_open_takes_nothing_that_the_first_fetched_of_an_unsettled_file(rig):
+    tree = rig.file_system("tmpfs")
     for name in *LESSONS, "next":
         write_pattern(tree / name, SIZE)
     mount = taught(rig, rig.serve(f"tree={tree}"))
-    with mount.counting() as growth:
-        first = open_raw(mount / "next")
-    assert growth["read_ahead_bytes"] == SIZE
-    with first:
-        write_pattern(tree / "next", SIZE, label="new")
-        assert_pattern((mount / "next").read_bytes(), "new", SIZE)
+    with open(tree / "next", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        # Only the first store to a page sets the file's times, so the version stays from here on.
+        mapping[:] = pattern("old", SIZE)
+        before = mount.counter("read_bytes")
+        with open_raw(mount / "next"):
+            wait_for(lambda: mount.counter("read_bytes") == before + SIZE, "the guess to land")
+            mapping[:] = pattern("new", SIZE)
+            assert_pattern((mount / "next").read_bytes(), "new", SIZE)
