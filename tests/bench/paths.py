@@ -157,7 +157,7 @@ def client_path(arguments, scratch, key):
 
 
 def cached_path(arguments, scratch, key):
-    size = arguments.size * data.MIB
+    size, mappers = arguments.size * data.MIB, 8
 
     def files(length):
         return ".", *(f"{length + number}" for number in range(size // length))
@@ -166,13 +166,16 @@ def cached_path(arguments, scratch, key):
         with Session(scratch) as session:
             start(arguments, session)
             drop_caches(2 * size)
-            return load_mount(arguments, session, *words)
+            sample = load_mount(arguments, session, *words)
+        if "--together" in words:
+            sample.bytes //= mappers
+        return sample
 
     for title, words in {
         "a file, 128 KiB reads": (f"{size}", "--block", 128 << 10),
         "a mapping": (f"{size}", "--mmap"),
-        "8 processes map one file": (f"{size}", "--mmap", "--together", "--touch", 4096,
-                                     "--readers", 8),
+        f"{mappers} processes map one file": (f"{size}", "--mmap", "--together", "--touch", 4096,
+                                              "--readers", mappers),
         "110 KB files, 4 readers": (*files(110_000), "--readers", 4),
         "2.8 MB files": files(2_800_000),
     }.items():

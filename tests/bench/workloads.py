@@ -135,7 +135,7 @@ class MappedTogether(WholeLoad):
     def measure(self, trial):
         sample = super().measure(trial)
         sample.bytes //= self.readers
-        sample.cat_seconds = Stream("cat {}").measure(trial).seconds
+        sample.cat_seconds = Stream("cat {}").measure(trial).seconds * sample.bytes / trial.size
         return sample
 
 
