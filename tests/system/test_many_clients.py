@@ -12,11 +12,12 @@ import pytest
 
 from support.checks import assert_refused
 from support.data import assert_pattern, open_raw, read_range, sparse_file, write_pattern
-from support.machine import GIB, KIB, MIB, PATIENCE, TRANSPORT, is_sanitized, scaled
+from support.machine import GIB, KIB, MIB, PATIENCE, REPOSITORY, TRANSPORT, is_sanitized, scaled
+from support.processes import run
 from support.readers import Reader, seeking, streaming, wait_for_progress
-from support.speaker import Speaker, server_stats
+from support.speaker import STATUS_IO, Speaker, server_stats
 from support.waiting import wait_for
-from support.wire import WINDOW
+from support.wire import OPEN, WINDOW
 
 pytestmark = pytest.mark.one_kernel
 
@@ -145,3 +146,36 @@ def test_connections_that_never_log_in_keep_nobody_out(rig, image):
         Speaker(server)
     mount = rig.mount(server, threads=2, depth=2)
     assert_pattern(read_range(mount / "image", MIB), "image", MIB)
+
+
+@pytest.mark.host
+def test_a_server_out_of_descriptors_says_so_and_takes_no_file_for_gone_or_changed(rig):
+    """Each step of an open runs out in turn, also that which identifies the drive under a file."""
+    path = write_pattern(rig.file_system("ext4") / "file", 100)
+    identity = Speaker(rig.serve(path, "--memory", "8M")).log_in().open("file").identity
+    server = rig.serve(path, "--memory", "8M")
+    speaker = Speaker(server).log_in()
+    usual = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
+    for limit in range(server.descriptors() + 20):
+        resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (limit, usual[1]))
+        speaker.request(OPEN, path="file")
+        if (reply := speaker.reply()).status != STATUS_IO:
+            break
+    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, usual)
+    assert (reply.status, reply.body[:16]) == (0, identity)
+    assert "out of file descriptors" in server.log() and "cannot reach" not in server.log()
+
+
+@pytest.mark.host
+@pytest.mark.unsanitized  # a sanitizer's library must be loaded first
+def test_an_idle_file_whose_close_hangs_keeps_nobody_out(rig, zeros):
+    clock, later = rig.path / "clock.so", rig.path / "later"
+    run("cc", "-shared", "-fPIC", "-o", clock, REPOSITORY / "tests/system/support/leaping_clock.c")
+    server = rig.serve(zeros, "--memory", "8M", env={"LD_PRELOAD": clock, "LEAP_WHEN": later})
+    with Speaker(server).log_in() as speaker:
+        speaker.open("zeros")
+    with server.hanging("close", zeros) as wait_until_hung:
+        later.touch()
+        Speaker(server)  # wakes the main thread, which finds the sweep due
+        wait_until_hung()
+        Speaker(server).log_in()

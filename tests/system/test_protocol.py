@@ -8,6 +8,7 @@ from support.checks import assert_refused
 from support.daemons import free_port
 from support.data import pattern, write_pattern
 from support.machine import ADDRESS
+from support.speaker import READ, SHOW_STREAMS, Speaker
 from support.waiting import wait_for
 from support.wire import Peer, versions
 
@@ -45,6 +46,28 @@ def test_nothing_is_served_without_a_fresh_proof(rig, server):
             present = peer.greet()
             assert not peer.prove(key, transcript or present)
             assert peer.fetch(b"drive") is None
+
+
+@pytest.mark.host
+def test_small_replies_pass_those_of_a_stream_and_both_keep_their_order(rig):
+    """Reads from tmpfs finish at once and in turn, and the link takes only 16 replies at a time."""
+    source = write_pattern(rig.file_system("tmpfs") / "file", 15)
+    with open(source, "rb") as stream:
+        server = rig.serve(source, "stream=-", "--workers", 1, "--memory", "128M", stdin=stream)
+    speaker = Speaker(server).log_in()
+    streamed, small = range(16), range(100, 115)  # the stream's last reply is its empty end
+    identities = {streamed: speaker.open("stream", SHOW_STREAMS).identity,
+                  small: speaker.open("file").identity}
+    speaker.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # all in one segment
+    for tags, identity in identities.items():
+        speaker.identity = identity
+        for tag in tags:
+            speaker.request(READ, tag, length=1)
+    speaker.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
+    order = [speaker.reply().tag for _ in [*streamed, *small]]
+    for tags in streamed, small:
+        assert [tag for tag in order if tag in tags] == list(tags)
+    assert order[-8:] == list(streamed[-8:])
 
 
 def test_the_server_tells_a_client_of_another_version_its_own(server):

@@ -94,6 +94,22 @@ def test_a_server_exits_when_the_last_of_its_fifos_is_delivered(rig):
     server.wait(0)
 
 
+@pytest.mark.host
+def test_a_fifo_whose_next_writer_comes_before_the_read_is_waited_for_at_no_cost(rig):
+    os.mkfifo(fifo := rig.path / "fifo")
+    server = rig.serve(*SMALL, fifo)
+    with server.hanging("read", fifo) as wait_until_hung:
+        cat = start_cat(rig, server, "/fifo")
+        fifo.write_bytes(b"")  # its hang-up makes the FIFO ready, with nothing to read
+        wait_until_hung()
+        producer = open(fifo, "wb")
+    with producer:
+        wait_for(server.is_asleep, "the server to stop trying")
+        producer.write(pattern("data", 1000))
+    assert_delivered(cat, 1000)
+    server.wait(0)
+
+
 def test_a_second_reader_is_refused_and_other_exports_go_on(rig, data):
     server, producer = serve_pipe(rig, data)
     command = "penstock", "cat", *arguments(rig, server, "/stream")

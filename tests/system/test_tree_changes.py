@@ -101,6 +101,24 @@ def test_changes_within_one_clock_tick_are_all_seen(tree, remote):
         assert_pattern((remote / "restless").read_bytes(), str(turn), 3000)
 
 
+@pytest.mark.host
+def test_pages_from_before_a_file_settled_are_kept_by_no_open_until_they_are_surely_gone(rig):
+    source, size = rig.file_system("tmpfs"), SIZES["large"]
+    remote = rig.share(f"tree={source}") / "tree/file"
+    path = write_pattern(source / "file", size)
+    with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        # Only the first store to a page sets the file's times, so the version stays from here on.
+        mapping[:] = pattern("unsettled", size)
+        assert_next_open_sees(remote, path)
+        mapping[:] = pattern("settled", size)
+        let_age(path)
+        with open_raw(remote) as first:
+            assert_pattern(first.readall(), "settled", size)
+            # The mount cannot tell these pages from old ones that `first` has yet to drop.
+            mapping[:] = pattern("unseen", size)
+            assert_next_open_sees(remote, path)
+
+
 def test_changes_by_common_tools(tree, remote, rig):
     target = write_pattern(tree / "tools/file", 5000)
     for turn, tool in enumerate([["cp", "-p"], ["rsync", "-aI"], ["rsync", "-aI", "--inplace"]]):

@@ -7,6 +7,7 @@ import random
 import re
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 from .machine import PATIENCE
@@ -108,6 +109,19 @@ class Daemon(Process):
             yield
         finally:
             self.thaw()
+
+    @contextlib.contextmanager
+    def hanging(self, call, path):
+        """In the body, this system call hangs on `path`. Yields a function that waits for that."""
+        trace = self.rig.unique_path("trace")
+        tracer = self.rig.spawn("strace", "-f", "-p", self.pid, "-P", path, "-o", trace, "-e", call,
+                                "-e", f"inject={call}:delay_enter=600s", stderr=subprocess.PIPE)
+        try:
+            assert b"attached" in tracer.stderr.readline()
+            yield lambda: wait_for(lambda: f"{call}(" in trace.read_text(), f"a {call} of {path}")
+        finally:
+            tracer.kill()
+            tracer.communicate()
 
     def check(self):
         """Fail if it has ended without the test asking for that."""

@@ -74,6 +74,9 @@ class Process:
     def state(self):
         return self._stat()[0]
 
+    def is_asleep(self):
+        return all(self._stat(f"task/{thread}/stat")[0] == "S" for thread in self.threads())
+
     def is_stopped(self):
         return all(self._stat(f"task/{thread}/stat")[0] == "T" for thread in self.threads())
 

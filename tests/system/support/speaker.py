@@ -9,6 +9,8 @@ from .machine import MIB
 from .wire import OPEN, Peer, sealed
 
 PING, READ, STATS = 1, 4, 9
+SHOW_STREAMS = 32
+STATUS_IO = 1
 REPLY_HEAD = struct.Struct("<4xBxH16x")
 
 Reply = namedtuple("Reply", "status tag body payload")
@@ -24,9 +26,9 @@ class Speaker(Peer):
         self.name = "{}:{}".format(*self.connection.getsockname())
         server.rig.defer(self.__exit__)
 
-    def request(self, operation, tag=0, offset=0, length=0, path=""):
-        self.send(sealed(struct.pack("<BxH16sQI12x", operation, tag, self.identity, offset, length)
-                         + path.encode()))
+    def request(self, operation, tag=0, offset=0, length=0, path="", flags=0):
+        head = struct.pack("<BBH16sQI12x", operation, flags, tag, self.identity, offset, length)
+        self.send(sealed(head + path.encode()))
 
     def reply(self):
         message, payload = self.receive()
@@ -36,8 +38,8 @@ class Speaker(Peer):
         assert self.prove(self.server.key, self.greet()), "refused"
         return self
 
-    def open(self, path):
-        self.request(OPEN, path=path)
+    def open(self, path, flags=0):
+        self.request(OPEN, path=path, flags=flags)
         reply = self.reply()
         assert reply.status == 0
         self.identity = reply.body[:16]
