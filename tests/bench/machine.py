@@ -65,6 +65,13 @@ def drop_caches(needed=0):
         mmap.mmap(-1, needed, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
+def touch_huge_pages(size):
+    """The same, for a program that is about to make its buffers."""
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[::mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+
+
 def set_read_ahead(device, kibibytes):
     """The setting goes away with the mount or device."""
     backing = Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}")

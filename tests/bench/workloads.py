@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from machine import Failure, Session, busy_seconds, drop_caches, run, started
+from machine import Failure, Session, busy_seconds, drop_caches, run, started, touch_huge_pages
 
 WHOLE_LOAD_SECONDS = 10  # at the most
 
@@ -167,7 +167,8 @@ class Transfer:
     """No mount: the contender does the transfer itself, and checks what it can of it."""
 
     def measure(self, trial):
-        drop_caches()
+        drop_caches(2 * trial.size)
+        touch_huge_pages(trial.size)
         return trial.target()
 
     def verify(self, trial):
