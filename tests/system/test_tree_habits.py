@@ -55,18 +55,21 @@ def test_one_wrong_guess_ends_the_guessing(rig, server):
     assert [fetched_by_opening(mount, name) for name in ("next", "last")] == [SIZE, 0]
 
 
+@pytest.mark.host
 def test_other_directories_and_direct_opens_fetch_nothing(rig, server):
     mount = taught(rig, server)
     assert fetched_by_opening(mount, "elsewhere/next") == 0
     assert fetched_by_opening(mount, "next", direct=True) == 0
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("lesson", [{"length": 4 * KIB}, {"readahead": 0}, {"cache": "none"}],
                          ids=["headers", "readahead=0", "cache=none"])
 def test_what_teaches_nothing(rig, server, lesson):
     assert fetched_by_opening(taught(rig, server, **lesson), "next") == 0
 
 
+@pytest.mark.host
 def test_a_file_that_may_be_cached_waits_for_its_first_miss(rig, server):
     mount = taught(rig, server)
     assert fetched_by_opening(mount, "first") == 0
