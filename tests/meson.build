@@ -28,6 +28,7 @@ unit_tests = {
   'identity': server,
   'inode': mount,
   'listing': core,
+  'log': proto,
   'loop': proto,
   'options': core,
   'pace': mount,

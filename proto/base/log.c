@@ -22,8 +22,9 @@ static _Atomic enum {
 } sink;
 static const char *program_name;
 
+static pthread_mutex_t recent_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
-	_Atomic uint64_t hash, quiet_until;
+	uint64_t hash, quiet_until;
 } recent[256];
 
 static struct {
@@ -78,12 +79,16 @@ static bool repeated(const char *text)
 {
 	uint64_t hash = hash64(0, text, strlen(text)), now = clock_now();
 	size_t index = hash % ARRAY_SIZE(recent);
+	bool seen;
 
-	if (recent[index].hash == hash && now < recent[index].quiet_until)
-		return true;
-	recent[index].quiet_until = now + REPEAT_PERIOD;
-	recent[index].hash = hash;
-	return false;
+	pthread_mutex_lock(&recent_lock);
+	seen = recent[index].hash == hash && now < recent[index].quiet_until;
+	if (!seen) {
+		recent[index].quiet_until = now + REPEAT_PERIOD;
+		recent[index].hash = hash;
+	}
+	pthread_mutex_unlock(&recent_lock);
+	return seen;
 }
 
 static void emit(bool may_repeat, const char *format, va_list arguments)
