@@ -3,6 +3,8 @@
 
 #include <errno.h>
 #include <liburing.h>
+#include <poll.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #define SUBMISSION_ENTRIES 256
@@ -21,7 +23,7 @@ struct disk_file {
 struct disk {
 	struct io_uring ring;
 	struct loop *loop;
-	struct watch watch;
+	struct watch completions; /* an eventfd, which is never read */
 	struct timer submission;
 	char *slots;
 	unsigned slot_count;
@@ -172,9 +174,19 @@ static void complete_piece(struct disk *disk, union piece piece, int result)
 		finish(disk, read);
 }
 
+/*
+ * Since Linux 6.13 one entry runs only so much deferred work, which may complete nothing, and what
+ * is left is not signalled again. The flag alone can outlive its work.
+ */
+static bool work_is_left(const struct io_uring *ring)
+{
+	return (IO_URING_READ_ONCE(*ring->sq.kflags) & IORING_SQ_TASKRUN) &&
+	       poll(&(struct pollfd){ .fd = ring->ring_fd, .events = POLLIN }, 1, 0) > 0;
+}
+
 static void reap(struct watch *watch, uint32_t events)
 {
-	struct disk *disk = container_of(watch, struct disk, watch);
+	struct disk *disk = container_of(watch, struct disk, completions);
 	struct io_uring_cqe *cqe;
 
 	/* With TASKRUN_FLAG, peeking enters the kernel when completions wait there. */
@@ -185,6 +197,8 @@ static void reap(struct watch *watch, uint32_t events)
 		io_uring_cqe_seen(&disk->ring, cqe);
 		complete_piece(disk, piece, result);
 	}
+	if (work_is_left(&disk->ring))
+		eventfd_write(watch->fd, 1);
 }
 
 static void submit(struct task *task)
@@ -194,10 +208,6 @@ static void submit(struct task *task)
 	io_uring_submit(&disk->ring);
 	if (io_uring_sq_ready(&disk->ring))
 		loop_set_timer(disk->loop, &disk->submission, disk->loop->now + MILLISECOND);
-	/*
-	 * Linux 6.1 does not wake epoll for what completes during the submission, such as a hole.
-	 */
-	reap(&disk->watch, EPOLLIN);
 }
 
 static void read_inline(struct disk *disk, struct disk_read *read)
@@ -287,6 +297,16 @@ static int create_ring(struct disk *disk, struct failure *failure)
 	return 0;
 }
 
+/* On Linux 6.18 a deferred completion does not wake those who poll the ring itself. */
+static int signal_completions(struct disk *disk)
+{
+	disk->completions = (struct watch){ .fd = eventfd(0, EFD_CLOEXEC), .ready = reap };
+	if (disk->completions.fd < 0)
+		return -errno;
+	return io_uring_register_eventfd(&disk->ring, disk->completions.fd)
+		       ?: loop_watch(disk->loop, &disk->completions, EPOLLIN | EPOLLET);
+}
+
 int disk_create(struct disk **result, struct loop *loop, const struct arena *arena,
 		unsigned file_limit, struct failure *failure)
 {
@@ -298,7 +318,6 @@ int disk_create(struct disk **result, struct loop *loop, const struct arena *are
 		return error;
 	}
 	disk->loop = loop;
-	disk->watch = (struct watch){ .fd = disk->ring.ring_fd, .ready = reap };
 	task_init(&disk->submission.task, submit);
 	list_init(&disk->idle_files);
 	disk->slots = arena->base;
@@ -306,6 +325,11 @@ int disk_create(struct disk **result, struct loop *loop, const struct arena *are
 	disk->reads = calloc(disk->slot_count, sizeof(struct disk_read *));
 	disk->files = calloc(file_limit, sizeof(*disk->files));
 
+	error = signal_completions(disk);
+	if (error) {
+		disk_destroy(disk);
+		return fail(failure, error, "cannot wait for io_uring: %s", strerror(-error));
+	}
 	error = disk->reads && disk->files ? register_arena(disk, arena) : -ENOMEM;
 	error = error ?: io_uring_register_files_sparse(&disk->ring, file_limit);
 	if (error) {
@@ -331,7 +355,6 @@ void disk_start(struct disk *disk)
 	/* liburing 2.3 declares io_uring_enable_rings() but does not export it. */
 	io_uring_register(disk->ring.ring_fd, IORING_REGISTER_ENABLE_RINGS, NULL, 0);
 	io_uring_register_iowq_max_workers(&disk->ring, threads);
-	loop_watch(disk->loop, &disk->watch, EPOLLIN);
 }
 
 void disk_destroy(struct disk *disk)
@@ -341,7 +364,8 @@ void disk_destroy(struct disk *disk)
 	disk_expire(disk, NEVER);
 	/* Closing the ring gives its share of the memlock limit back only some time later. */
 	io_uring_unregister_buffers(&disk->ring);
-	loop_watch(disk->loop, &disk->watch, 0);
+	loop_watch(disk->loop, &disk->completions, 0);
+	close(disk->completions.fd);
 	task_cancel(&disk->submission.task);
 	io_uring_queue_exit(&disk->ring);
 	free(disk->files);
