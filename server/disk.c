@@ -362,7 +362,7 @@ void disk_destroy(struct disk *disk)
 	if (!disk)
 		return;
 	disk_expire(disk, NEVER);
-	/* Closing the ring gives its share of the memlock limit back only some time later. */
+	/* A ring that never started gives its share of the memlock limit back at once this way. */
 	io_uring_unregister_buffers(&disk->ring);
 	loop_watch(disk->loop, &disk->completions, 0);
 	close(disk->completions.fd);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <numa.h>
+#include <unistd.h>
 
 #include "proto/base/cpus.h"
 #include "server/worker.h"
@@ -13,6 +14,9 @@
 
 /* Pinned beside the arenas: each worker's ring, and the queues of some RDMA connections. */
 #define PINNED_RESERVE (2 * MIB)
+/* The ring of a server that has just ended counts against the limit for a moment longer. */
+#define RELEASE_WAIT (500 * MILLISECOND)
+#define RELEASE_POLL_MICROSECONDS 20000
 
 /* The highest of the cores on @node, or of all if none is there. */
 static int best_core(const cpu_set_t *cores, int node, int (*node_of)(int cpu))
@@ -127,6 +131,7 @@ static int create_workers(struct server *server, const struct plan *plan, struct
 
 int placement_start_workers(struct server *server, struct failure *failure)
 {
+	uint64_t patient_until = clock_now() + RELEASE_WAIT;
 	size_t limit = memlock_limit(), wanted;
 	struct plan plan = {};
 	int error = make_plan(server, &plan, failure);
@@ -140,8 +145,12 @@ int placement_start_workers(struct server *server, struct failure *failure)
 	 * The rings of all of a user's processes share one limit, so less may be left than it says.
 	 */
 	while (plan.slice && (error = create_workers(server, &plan, failure)) == -ENOMEM &&
-	       limit != SIZE_MAX)
-		plan.slice = round_down(plan.slice / 2, HUGE_PAGE_SIZE);
+	       limit != SIZE_MAX) {
+		if (clock_now() < patient_until)
+			usleep(RELEASE_POLL_MICROSECONDS);
+		else
+			plan.slice = round_down(plan.slice / 2, HUGE_PAGE_SIZE);
+	}
 	if (!plan.slice)
 		return refuse_memlock(&plan, wanted, failure);
 	if (!error && plan.slice < wanted)

@@ -64,6 +64,15 @@ def test_the_server_shrinks_to_debians_memlock_limit(rig, image):
     assert_pattern((rig.mount(server, key=key) / "image").read_bytes(), "image", SIZE)
 
 
+def test_a_server_that_restarts_at_once_gets_its_buffers_again(rig, image):
+    server = rig.serve(image, memory=None, **memlock(8 * MIB))
+    buffers = len(server.ring_buffers())
+    for end in server.stop, server.kill:
+        end()
+        server.start()
+        assert len(server.ring_buffers()) == buffers > 0
+
+
 def test_the_server_names_a_memlock_limit_that_is_enough(rig, image):
     result = rig.try_serve(image, **memlock(64 * KIB))
     assert_refused(result, 1, "memlock|ulimit -l")
