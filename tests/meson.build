@@ -27,6 +27,7 @@ unit_tests = {
   'handshake': proto,
   'identity': server,
   'inode': mount,
+  'intent': mount,
   'listing': core,
   'log': proto,
   'loop': proto,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/mount/mount.h"
+#include "client/mount/resize.h"
 
 struct call {
 	struct request request;
@@ -12,6 +13,7 @@ struct call {
 
 	/* For the operations to use as they like. */
 	struct fuse_file_info info;
+	struct resize resize;
 	size_t size;
 	off_t offset;
 	int variant;

@@ -40,6 +40,9 @@ size_t file_first_data_limit(const struct mount *mount);
 /* Starts to read ahead for an open that is presumed, before its first read. */
 void file_fetch_start(struct worker *worker, const struct open_file *open);
 
+/* From now on, neither READs nor the pages stored at an open end before @size. */
+void file_extend(struct mount *mount, struct inode *inode, uint64_t size);
+
 /* Keep and recall the attributes of an inode that is open, for when its name has gone. */
 void file_note_attributes(struct mount *mount, struct inode *inode,
 			  const struct wire_attributes *attributes);

@@ -39,7 +39,7 @@ static struct inode *create(struct inode *parent, const char *name, size_t lengt
 	inode->identity = attributes->identity;
 	inode->number = attributes->inode;
 	inode->version = version_of(attributes);
-	inode->size = attributes->size;
+	inode->size = inode->readable = attributes->size;
 	inode->type = attributes->mode & S_IFMT;
 	inode->drive = attributes->flags & WIRE_DRIVE;
 	inode->parent = parent;
@@ -118,6 +118,20 @@ bool inode_lacks_data(struct inodes *inodes, struct inode *parent, const char *n
 	return lacks;
 }
 
+bool inode_recall(struct inodes *inodes, const struct inode *inode,
+		  struct wire_attributes *attributes)
+{
+	bool found = false;
+
+	pthread_mutex_lock(&inodes->lock);
+	for (size_t i = 0; i < ARRAY_SIZE(inodes->unsettled) && !found; i++) {
+		*attributes = inodes->unsettled[i];
+		found = inode_has_version(inode, attributes);
+	}
+	pthread_mutex_unlock(&inodes->lock);
+	return found;
+}
+
 struct inode *inode_link(struct inodes *inodes, struct inode *parent, const char *name,
 			 size_t length, const struct wire_attributes *attributes)
 {
@@ -138,6 +152,9 @@ struct inode *inode_link(struct inodes *inodes, struct inode *parent, const char
 	}
 	if (inode)
 		inode->references++;
+	if (S_ISREG(attributes->mode) && !(attributes->flags & (WIRE_SETTLED | WIRE_DRIVE)))
+		inodes->unsettled[inodes->unsettled_count++ % ARRAY_SIZE(inodes->unsettled)] =
+			*attributes;
 	pthread_mutex_unlock(&inodes->lock);
 	return inode;
 }

@@ -15,7 +15,8 @@
 struct inode {
 	struct wire_identity identity;
 	uint64_t number, version;
-	_Atomic uint64_t size; /* as the kernel last heard it */
+	_Atomic uint64_t size;     /* as the kernel last heard it */
+	_Atomic uint64_t readable; /* the largest size yet, where READs end */
 	uint16_t type;
 	bool drive;
 	atomic_bool proven;          /* its page cache is known to hold this version */
@@ -41,6 +42,8 @@ struct inodes {
 	struct inode *root, *current, *superseded;
 	atomic_size_t count;
 	size_t count_at_peak;
+	struct wire_attributes unsettled[256]; /* a ring of the latest such files */
+	unsigned unsettled_count;
 };
 
 /* @path, on the server, is the root's name. */
@@ -55,6 +58,10 @@ struct inode *inode_link(struct inodes *inodes, struct inode *parent, const char
 /* Keeps it as one more lookup would. */
 void inode_hold(struct inodes *inodes, struct inode *inode);
 void inode_forget(struct inodes *inodes, struct inode *inode, uint64_t lookups);
+
+/* What a recent lookup found, if the file had just changed then. */
+bool inode_recall(struct inodes *inodes, const struct inode *inode,
+		  struct wire_attributes *attributes);
 
 /* False if @name is known as something other than a file whose pages we could use. */
 bool inode_lacks_data(struct inodes *inodes, struct inode *parent, const char *name);

@@ -21,15 +21,28 @@
 #define SLOW_LOOK (2 * MILLISECOND)
 #define BLIND_TIME (100 * SLOW_LOOK)
 
+/* A thread may have any of so many places. One amid a retry expires late, so it keeps its place. */
+#define PLACES 16
+
 /* Returns with the lock held. */
 static struct opener *lock_opener(struct intents *intents, pid_t thread)
 {
-	struct opener *opener = &intents->openers[thread % ARRAY_SIZE(intents->openers)];
+	struct opener *oldest = NULL;
 
 	pthread_mutex_lock(&intents->lock);
-	if (opener->thread != thread)
-		*opener = (struct opener){ .thread = thread, .opened = opener->opened };
-	return opener;
+	for (unsigned i = 0; i < PLACES; i++) {
+		struct opener *opener =
+			&intents->openers[(thread + i) % ARRAY_SIZE(intents->openers)];
+
+		if (opener->thread == thread)
+			return opener;
+		if (!oldest || opener->expires_at < oldest->expires_at)
+			oldest = opener;
+	}
+	*oldest = (struct opener){ .thread = thread,
+				   .expires_at = clock_now(),
+				   .opened = oldest->opened };
+	return oldest;
 }
 
 /* Puts @opened in the place of the lookup that was kept. */
@@ -48,11 +61,12 @@ enum intent intent_of_lookup(struct intents *intents, pid_t thread, uint64_t sub
 	struct opener *opener = lock_opener(intents, thread);
 	enum intent intent = INTENT_UNKNOWN;
 
-	/* A retry may never reach OPEN. Once at its file, it can only look that up a second time.
+	/*
+	 * A retry may never reach OPEN. Once at its file, it can only look that up again, which it
+	 * does for as long as other threads find other versions.
 	 */
 	opener->retrying &=
-		now < opener->expires_at &&
-		(!opener->files_found || (opener->files_found == 1 && subject == opener->subject));
+		now < opener->expires_at && (!opener->at_file || subject == opener->subject);
 	opener->subject = subject;
 	opener->refused = NULL;
 	if (opener->retrying)
@@ -140,7 +154,7 @@ void intent_looked_up(struct intents *intents, pid_t thread, const struct inode 
 	struct opener *opener = lock_opener(intents, thread);
 
 	opener->retrying &= inode != NULL;
-	opener->files_found += opened != NULL;
+	opener->at_file |= opened != NULL;
 	opener->looked_up = inode;
 	opener->expires_at = clock_now() + (opener->retrying ? RETRY_LIFE : LOOKUP_LIFE);
 	unlock_opener(intents, opener, opened);
@@ -171,7 +185,7 @@ void intent_refused(struct intents *intents, pid_t thread, const struct inode *i
 	struct opener *opener = lock_opener(intents, thread);
 
 	opener->retrying = true;
-	opener->files_found = 0;
+	opener->at_file = false;
 	opener->refused = inode;
 	opener->expires_at = clock_now() + RETRY_LIFE;
 	unlock_opener(intents, opener, NULL);

@@ -42,12 +42,12 @@ struct intents {
 	struct opener {
 		pid_t thread;
 		bool retrying, opens_its_lookups;
-		unsigned distrust;    /* lookups to go before we guess again */
-		unsigned files_found; /* by this retry */
+		bool at_file;      /* this retry has found one */
+		unsigned distrust; /* lookups to go before we guess again */
 		uint64_t expires_at, subject;
 		const struct inode *refused, *looked_up;
 		struct call *opened; /* the lookup that opened looked_up */
-	} openers[256];
+	} openers[1024];
 };
 
 /* @subject is a hash of the path. */

@@ -9,6 +9,7 @@
 #include "client/core/resolve.h"
 #include "client/mount/kernel.h"
 #include "client/mount/point.h"
+#include "client/mount/resize.h"
 #include "client/mount/worker.h"
 #include "proto/base/cpus.h"
 
@@ -157,6 +158,7 @@ static int serve(struct mount *mount, const char *directory, void (*ready)(void)
 		loop_defer(&mount->loop, &mount->tick.task);
 		loop_run(&mount->loop);
 	}
+	resizes_finish(mount);
 	workers_stop(mount);
 	watchdog_fail_all(&mount->watchdog);
 	kernel_unmount(mount);
@@ -201,8 +203,10 @@ int mount_run(struct client *client, const char *directory, void (*ready)(void),
 	 */
 	mount->intents.blind_until = geteuid() ? NEVER : 0;
 	pthread_mutex_init(&mount->lock, NULL);
-	for (unsigned i = 0; i < OPEN_LOCKS; i++)
+	for (unsigned i = 0; i < OPEN_LOCKS; i++) {
 		pthread_mutex_init(&mount->open_locks[i], NULL);
+		pthread_mutex_init(&mount->growth_locks[i], NULL);
+	}
 	list_init(&mount->handles);
 	watchdog_init(&mount->watchdog, client->options.timeout);
 	task_init(&mount->tick.task, tick);

@@ -58,6 +58,11 @@ struct mount {
 	unsigned worker_count;
 	struct spare spare;
 
+	/* Of resize.c. */
+	pthread_mutex_t growth_locks[OPEN_LOCKS];
+	atomic_uint growing;
+	atomic_bool stopping;
+
 	pthread_mutex_t
 		open_locks[OPEN_LOCKS]; /* by inode: its file, and the filling of its pages */
 

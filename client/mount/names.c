@@ -129,6 +129,10 @@ static void answer_lookup(struct call *call, fuse_req_t request)
 		entry_fill(mount, &entry, call->inode, name, strlen(name),
 			   &call->request.reply.attributes, 0);
 		error = entry.ino ? 0 : ENOMEM;
+		/* If this was no open after all, the next one must not reach OPEN without a lookup.
+		 */
+		if (call->variant == INTENT_RETRY && !mount->options->immutable)
+			entry.entry_timeout = 0;
 	}
 	note_lookup(mount, call, fuse_req_ctx(request)->pid, inode_of(mount, entry.ino));
 
@@ -188,28 +192,35 @@ static void answer_root_getattr(struct call *call, fuse_req_t request)
 	reply_root_attributes(request);
 }
 
+static void reply_resized(struct mount *mount, struct resize *resize)
+{
+	file_note_attributes(mount, resize->inode, &resize->attributes);
+	reply_attributes(mount, resize->request, &resize->attributes);
+}
+
 static void answer_getattr(struct call *call, fuse_req_t request)
 {
-	struct wire_attributes *attributes = &call->request.reply.attributes;
+	struct resize resize = { request, call->inode, call->request.reply.attributes,
+				 .answer = reply_resized };
 	struct mount *mount = this_worker->mount;
 	int error = -call->request.error;
 
-	if (!error) {
-		/*
-		 * This may be the kernel's second look after it refused an open, which a change can
-		 * cure.
-		 */
-		if (!inode_has_version(call->inode, attributes))
-			call->inode->outdated = true;
-		call->inode->size = attributes->size;
-		file_note_attributes(mount, call->inode, attributes);
-	} else if (error == ESTALE && file_last_attributes(mount, call->inode, attributes)) {
-		error = 0; /* it has lost its name, but is still open here */
-	}
-	if (error)
+	/*
+	 * It has lost its name, but is open here or was found just now. An ESTALE for the check of
+	 * permissions would cost an open the first of its two tries.
+	 */
+	if (error == ESTALE && (file_last_attributes(mount, call->inode, &resize.attributes) ||
+				inode_recall(&mount->inodes, call->inode, &resize.attributes)))
+		error = 0;
+	if (error) {
 		fuse_reply_err(request, error);
-	else
-		reply_attributes(mount, request, attributes);
+		return;
+	}
+	/* This may be the kernel's second look after it refused an open, which a change can cure.
+	 */
+	if (!inode_has_version(call->inode, &resize.attributes))
+		call->inode->outdated = true;
+	resize_start(&resize);
 }
 
 static void start_with_fallback(struct call *call, fuse_req_t request,

@@ -33,6 +33,13 @@ void file_release(struct file *file)
 		free(file);
 }
 
+void file_extend(struct mount *mount, struct inode *inode, uint64_t size)
+{
+	pthread_mutex_lock(open_lock(mount, inode));
+	inode->readable = MAX(inode->readable, size);
+	pthread_mutex_unlock(open_lock(mount, inode));
+}
+
 void file_note_attributes(struct mount *mount, struct inode *inode,
 			  const struct wire_attributes *attributes)
 {
@@ -150,13 +157,13 @@ static bool store_pages(struct mount *mount, struct open_file *open, const struc
 {
 	struct fuse_bufvec pages = FUSE_BUFVEC_INIT(reply->received);
 
-	if (open->file->opens > 1 || !reply->received || reply->received != open->inode->size)
+	if (open->file->opens > 1 || !reply->received || reply->received != open->inode->readable)
 		return false;
 	pages.buf[0].mem = reply->buffer;
 	return !fuse_lowlevel_notify_store(mount->session, (uintptr_t)open->inode, 0, &pages, 0);
 }
 
-/* @reply is the server's word on this very version, or NULL if there is none. */
+/* @reply is the server's word on this very version. Without one, any thread may call. */
 static void grant_open(struct mount *mount, fuse_req_t request, struct inode *inode,
 		       struct fuse_file_info *info, const struct request *reply)
 {
@@ -191,10 +198,16 @@ static void grant_open(struct mount *mount, fuse_req_t request, struct inode *in
 		file_bypasses_page_cache(mount, inode->drive) && !(info->flags & O_DIRECT);
 	open->presumed = is_medium(inode) && inode->parent->streamed_files >= FILES_TO_PRESUME &&
 			 !info->direct_io && !(info->flags & O_DIRECT);
-	if (open->presumed && !info->keep_cache)
+	if (open->presumed && !info->keep_cache && reply)
 		file_fetch_start(this_worker, open);
 	if (fuse_reply_open(request, info))
 		handle_destroy(mount, &open->handle);
+}
+
+static void grant_resized(struct mount *mount, struct resize *resize)
+{
+	fuse_lowlevel_notify_inval_inode(mount->session, (uintptr_t)resize->inode, -1, 0);
+	grant_open(mount, resize->request, resize->inode, &resize->info, NULL);
 }
 
 static void answer_open(struct call *call, fuse_req_t request)
@@ -214,9 +227,8 @@ static void answer_open(struct call *call, fuse_req_t request)
 	} else if (call->variant == ATTEMPT_SAME_INODE) {
 		inode->proven = false;
 		inode->outdated = true;
-		inode->size = call->request.reply.attributes.size;
-		fuse_lowlevel_notify_inval_inode(mount->session, (uintptr_t)inode, -1, 0);
-		grant_open(mount, request, inode, &call->info, NULL);
+		resize_start(&(struct resize){ request, inode, call->request.reply.attributes,
+					       grant_resized, call->info });
 	} else {
 		intent_refused(&mount->intents, fuse_req_ctx(request)->pid, inode);
 		fuse_reply_err(request, ESTALE);

@@ -312,7 +312,7 @@ void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 	struct reader **reader =
 		info->lock_owner ? &open->direct_reader : &open->file->page_cache_reader;
 	struct worker *worker = this_worker;
-	uint64_t file_size = open->inode->size;
+	uint64_t file_size = open->inode->readable;
 	struct reading *reading;
 	bool hit;
 

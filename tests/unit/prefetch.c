@@ -147,7 +147,7 @@ static void begin(unsigned slots, unsigned depth, uint64_t file_size)
 
 		*source =
 			(struct source){ calloc(1, sizeof(struct inode)), .bad_byte = UINT64_MAX };
-		source->inode->size = file_size;
+		source->inode->size = source->inode->readable = file_size;
 		source->open.inode = source->inode;
 		source->open.file = file_hold(calloc(1, sizeof(struct file) + 1));
 		source->open.file->identity.bytes[0] = i;

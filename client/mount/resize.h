@@ -1,0 +1,31 @@
+/*
+ * Gives the kernel a new size for an inode that it already has.
+ *
+ * The page with a file's old end is cached with zeros behind that end. Told of a larger size, the
+ * kernel takes it before it drops that page, and meanwhile other readers get the zeros. So we drop
+ * it first, and then raise the size by storing the new last byte. Both wait for any READ of their
+ * page, which only a worker can answer, so they take a thread of their own. No other page is
+ * touched, since a thread that waits so would outlive a kill, and keep the mount's readers waiting.
+ */
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include "client/mount/inode.h"
+
+struct mount;
+
+struct resize {
+	fuse_req_t request; /* pins the inode */
+	struct inode *inode;
+	struct wire_attributes attributes;
+	/* Answers the request, on any thread. */
+	void (*answer)(struct mount *mount, struct resize *resize);
+	struct fuse_file_info info; /* for answer() */
+};
+
+/* On a worker. Calls answer(), perhaps later and with a copy, or else answers with an error. */
+void resize_start(struct resize *resize);
+
+/* Waits for those under way, and lets no more start. The workers must still be running. */
+void resizes_finish(struct mount *mount);

@@ -1,0 +1,88 @@
+"""Files that change on the server while several readers open or follow them."""
+
+import itertools
+import os
+import time
+
+import pytest
+
+from support.data import assert_pattern, open_raw, pattern, write_pattern
+from support.machine import KIB, MIB, scaled
+
+READERS = 4
+
+
+def append(path, size):
+    with open(path, "ab") as file:
+        file.write(pattern("file", 1, size - 1))
+
+
+def replace(path, size):
+    write_pattern(path.with_name("new"), size, label="file").rename(path)
+
+
+@pytest.mark.parametrize("attr_timeout", [None, 0])
+@pytest.mark.parametrize("change", [append, replace], ids=lambda change: change.__name__)
+def test_readers_that_open_a_restless_file_together_all_see_the_present(rig, change, attr_timeout):
+    source = write_pattern(rig.directory() / "file", 1)
+    remote = rig.share(f"tree={source.parent}", attr_timeout=attr_timeout) / "tree/file"
+
+    def write():
+        for size in itertools.count(2):
+            change(source, size)
+
+    def read():
+        for _ in range(scaled(100, 10)):
+            known = source.stat().st_size
+            with open_raw(remote) as file:
+                assert_pattern(file.read(known), "file", known)
+
+    writer = rig.fork(write)
+    for reader in [rig.fork(read) for _ in range(READERS)]:
+        reader.result()
+    writer.kill()
+
+
+def test_followers_of_a_growing_file_get_no_zeros_from_behind_its_old_end(rig):
+    # The kernel takes long to drop so many pages, and gets to the last one last.
+    size, step = scaled(32, 4) * MIB + 100, 300
+    source = write_pattern(rig.directory() / "log", size)
+    remote = rig.share(f"tree={source.parent}", attr_timeout=0.05) / "tree/log"
+
+    def follow(file, offset):
+        while not (data := os.pread(file.fileno(), step, offset)):
+            pass
+        assert_pattern(data, "log", len(data), offset)
+
+    with open_raw(remote) as file:
+        for offset in range(size, size + scaled(10, 2) * step, step):
+            file.seek(0)
+            assert len(file.readall()) == offset
+            followers = [rig.fork(follow, file, offset) for _ in range(2)]
+            time.sleep(0.01)
+            write_pattern(source, step, offset)
+            for follower in followers:
+                follower.result()
+
+
+def test_the_first_read_after_attr_timeout_finds_what_was_appended(rig):
+    source = write_pattern(rig.directory() / "log", 5000)
+    remote = rig.share(f"tree={source.parent}", attr_timeout=0) / "tree/log"
+    with open_raw(remote) as file:
+        # Within the last page, to the first byte of a page, and on from there.
+        for start, end in itertools.pairwise([0, 5000, 5001, 8193, 8200, 2 * MIB + 1]):
+            write_pattern(source, end - start, start)
+            assert_pattern(file.read(4 * MIB), "log", end - start, start)
+
+
+def test_sendfile_reaches_the_new_end_of_a_file_that_is_reopened_without_its_path(rig):
+    source = write_pattern(rig.directory() / "log", 5000)
+    remote = rig.share(f"tree={source.parent}", attr_timeout=600) / "tree/log"
+    with open_raw(remote) as first, open(rig.path / "copy", "wb") as copy:
+        assert_pattern(first.readall(), "log", 5000)
+        write_pattern(source, 90 * KIB)
+        # Python's own open() would call fstat, which refreshes the size.
+        again = os.open(f"/proc/self/fd/{first.fileno()}", os.O_RDONLY)
+        rig.defer(os.close, again)
+        os.sendfile(copy.fileno(), again, 0, MIB)
+    assert_pattern((rig.path / "copy").read_bytes(), "log", 90 * KIB)
