@@ -23,6 +23,7 @@ unit = declare_dependency(
 unit_tests = {
   'address': proto,
   'courtesy': mount,
+  'ending': mount,
   'figures': figures,
   'handshake': proto,
   'identity': server,

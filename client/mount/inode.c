@@ -5,6 +5,7 @@
 #include <malloc.h>
 #include <sys/stat.h>
 
+#include "proto/base/clock.h"
 #include "proto/base/hash.h"
 
 #define TRIM_THRESHOLD 4096
@@ -150,8 +151,8 @@ struct inode *inode_link(struct inodes *inodes, struct inode *parent, const char
 		parent->references++;
 		inodes->count++;
 	}
-	if (inode)
-		inode->references++;
+	if (inode && inode->references++)
+		ending_told(&inode->ending, attributes->size, 0, clock_now());
 	if (S_ISREG(attributes->mode) && !(attributes->flags & (WIRE_SETTLED | WIRE_DRIVE)))
 		inodes->unsettled[inodes->unsettled_count++ % ARRAY_SIZE(inodes->unsettled)] =
 			*attributes;

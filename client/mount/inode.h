@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 #include <uthash.h>
 
+#include "client/mount/ending.h"
 #include "proto/wire.h"
 
 struct inode {
@@ -30,6 +31,7 @@ struct inode {
 	/* Under the table's lock. */
 	bool current;        /* what its name leads to */
 	uint64_t references; /* the kernel's lookups, its opens and its children */
+	struct ending ending;
 	UT_hash_handle hh;
 
 	/* Together, the key. */

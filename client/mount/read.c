@@ -6,6 +6,7 @@
 
 #include "client/mount/file.h"
 #include "client/mount/operations.h"
+#include "client/mount/resize.h"
 #include "client/mount/worker.h"
 
 #define PARTS_MAX 4
@@ -24,6 +25,7 @@ struct part {
 
 struct reading {
 	struct file *file;
+	struct inode *caching; /* if this is for its page cache; pinned by the request */
 	uint64_t offset, length;
 	struct asker asker;
 	struct part parts[PARTS_MAX];
@@ -128,11 +130,19 @@ static bool guess_failed(const struct slot *slot)
 	       (slot->request.error || slot->request.received < slot->request.length);
 }
 
+static void refuse(struct worker *worker, const struct reading *reading, fuse_req_t request,
+		   int error)
+{
+	fuse_reply_err(request, error == -ESTALE || error == -EACCES ? -error : EIO);
+	usage_served(worker, reading->file, &reading->asker, error);
+}
+
 static void reply(struct worker *worker, const struct reading *reading, fuse_req_t request)
 {
 	struct iovec vector[PARTS_MAX];
 	unsigned count = 0;
 	size_t total = 0;
+	bool cuts_cache;
 
 	for (; count < reading->part_count; count++) {
 		const struct part *part = &reading->parts[count];
@@ -143,20 +153,26 @@ static void reply(struct worker *worker, const struct reading *reading, fuse_req
 		 * The kernel takes a short reply for the end of the file, so it is all or nothing.
 		 */
 		if (fetched->error) {
-			fuse_reply_err(request,
-				       fetched->error == -ESTALE || fetched->error == -EACCES
-					       ? -fetched->error
-					       : EIO);
-			usage_served(worker, reading->file, &reading->asker, fetched->error);
+			refuse(worker, reading, request, fetched->error);
 			return;
 		}
 		vector[count] = (struct iovec){ part->slot->data + skipped,
 						MIN(part->length, fetched->received - skipped) };
 		total += vector[count].iov_len;
 	}
-	counter_add(&worker->counters.fuse_read_bytes, total);
-	fuse_reply_iov(request, vector, (int)count);
-	usage_served(worker, reading->file, &reading->asker, (ssize_t)total);
+	cuts_cache = reading->caching && total < reading->length;
+	if (cuts_cache)
+		pthread_mutex_lock(&worker->mount->inodes.lock);
+	if (cuts_cache && !resize_admit_cut(reading->caching, &reading->asker, reading->offset,
+					    reading->length, reading->offset + total)) {
+		refuse(worker, reading, request, -ESTALE);
+	} else {
+		counter_add(&worker->counters.fuse_read_bytes, total);
+		fuse_reply_iov(request, vector, (int)count);
+		usage_served(worker, reading->file, &reading->asker, (ssize_t)total);
+	}
+	if (cuts_cache)
+		pthread_mutex_unlock(&worker->mount->inodes.lock);
 }
 
 /* All its parts have landed. */
@@ -335,6 +351,7 @@ void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 		return;
 	}
 	reading->file = file_hold(open->file);
+	reading->caching = info->lock_owner ? NULL : open->inode;
 	reading->offset = offset;
 	reading->length = MIN(size, file_size - offset);
 	reading->request = request;

@@ -1,4 +1,4 @@
-/* A file that has grown costs a read of one byte, and a short-lived thread. */
+/* A file that has grown costs a read of one byte and a short-lived thread; a cut one, a lock. */
 #include "client/mount/resize.h"
 
 #include <errno.h>
@@ -14,6 +14,22 @@ struct growth {
 	size_t fetched; /* without it, the kernel learns the size when it asks again */
 };
 
+/* Needs the lock of the inodes. For a size that is no larger than the one before. */
+static void tell(const struct resize *resize)
+{
+	resize->inode->size = MIN(resize->inode->size, resize->attributes.size);
+	ending_told(&resize->inode->ending, resize->attributes.size,
+		    fuse_req_ctx(resize->request)->pid, clock_now());
+}
+
+/* No READ that comes before @until may report a cut. */
+static void force_ending(struct mount *mount, const struct resize *resize, uint64_t until)
+{
+	pthread_mutex_lock(&mount->inodes.lock);
+	ending_forced(&resize->inode->ending, resize->attributes.size, until);
+	pthread_mutex_unlock(&mount->inodes.lock);
+}
+
 static void *grow(void *argument)
 {
 	struct growth *growth = argument;
@@ -27,11 +43,17 @@ static void *grow(void *argument)
 	last.buf[0].mem = &growth->last_byte;
 	pthread_mutex_lock(lock);
 	if (resize->attributes.size > inode->size) {
+		force_ending(mount, resize, NEVER);
 		fuse_lowlevel_notify_inval_inode(mount->session, (uintptr_t)inode,
 						 (off_t)inode->size, 0);
 		fuse_lowlevel_notify_store(mount->session, (uintptr_t)inode,
 					   (off_t)resize->attributes.size - 1, &last, 0);
 		inode->size = resize->attributes.size;
+		force_ending(mount, resize, clock_now());
+	} else { /* another has been quicker, and the kernel may yet take our answer */
+		pthread_mutex_lock(&mount->inodes.lock);
+		tell(resize);
+		pthread_mutex_unlock(&mount->inodes.lock);
 	}
 	pthread_mutex_unlock(lock);
 	resize->answer(mount, resize);
@@ -67,11 +89,17 @@ void resize_start(struct resize *resize)
 	uint64_t size = resize->attributes.size;
 	struct inode *inode = resize->inode;
 	struct call *call;
+	bool grown;
 
 	/* First, so that a page is whole when it is read again. */
 	file_extend(mount, inode, size);
-	if (!S_ISREG(inode->type) || size <= inode->size) {
-		inode->size = size;
+	pthread_mutex_lock(&mount->inodes.lock);
+	grown = S_ISREG(inode->type) && size > inode->size;
+	if (!grown)
+		tell(resize);
+	pthread_mutex_unlock(&mount->inodes.lock);
+
+	if (!grown) {
 		resize->answer(mount, resize);
 	} else if ((call = call_create(resize->request, WIRE_READ, inode, NULL,
 				       last_byte_fetched))) {
@@ -81,6 +109,21 @@ void resize_start(struct resize *resize)
 		call->request.length = 1;
 		call_start(call, resize->request);
 	}
+}
+
+bool resize_admit_cut(struct inode *inode, const struct asker *asker, uint64_t offset,
+		      uint64_t length, uint64_t end)
+{
+	bool taken = ending_was_taken(&inode->ending, asker->thread, asker->asked_at);
+
+	if (offset <= inode->size && inode->size <= end) /* the end that the kernel was told */
+		return taken || inode->ending.size <= end;
+	/* Refused more, the kernel goes on page by page, and so finds the true end first. */
+	if (!taken || length > (uint64_t)getpagesize())
+		return false;
+	inode->size = MIN(inode->size, end);
+	ending_told(&inode->ending, end, 0, clock_now());
+	return true;
 }
 
 void resizes_finish(struct mount *mount)

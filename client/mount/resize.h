@@ -13,6 +13,7 @@
 
 #include "client/mount/inode.h"
 
+struct asker;
 struct mount;
 
 struct resize {
@@ -26,6 +27,13 @@ struct resize {
 
 /* On a worker. Calls answer(), perhaps later and with a copy, or else answers with an error. */
 void resize_start(struct resize *resize);
+
+/*
+ * A READ for the page cache has found the file cut at @end. True if it may say so; see ending.h.
+ * Needs the lock of the inodes, until it has said so.
+ */
+bool resize_admit_cut(struct inode *inode, const struct asker *asker, uint64_t offset,
+		      uint64_t length, uint64_t end);
 
 /* Waits for those under way, and lets no more start. The workers must still be running. */
 void resizes_finish(struct mount *mount);

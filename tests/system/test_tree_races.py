@@ -1,7 +1,9 @@
 """Files that change on the server while several readers open or follow them."""
 
+import errno
 import itertools
 import os
+import random
 import time
 
 import pytest
@@ -65,6 +67,61 @@ def test_followers_of_a_growing_file_get_no_zeros_from_behind_its_old_end(rig):
                 follower.result()
 
 
+@pytest.mark.parametrize("length", [4 * KIB, 64 * KIB])
+def test_reads_that_are_under_way_when_a_file_is_cut_yield_no_zeros(rig, length):
+    source = write_pattern(rig.directory() / "file", 8 * MIB)
+    mount = rig.share(f"tree={source.parent}", attr_timeout=600)
+    offsets, end = range(7 * MIB, 0, -MIB), MIB + 77
+    with open_raw(mount / "tree/file") as file:
+        os.truncate(source, end)
+        with mount.server.frozen():
+            for offset in offsets:
+                os.posix_fadvise(file.fileno(), offset, length, os.POSIX_FADV_WILLNEED)
+        for offset in offsets:
+            try:
+                assert_pattern(os.pread(file.fileno(), length, offset), "file",
+                               max(end - offset, 0), offset)
+            except OSError as error:
+                assert error.errno == errno.ESTALE
+        assert_pattern(os.pread(file.fileno(), MIB, 0), "file", MIB)
+    assert_pattern((mount / "tree/file").read_bytes(), "file", end)
+
+
+@pytest.mark.host
+def test_readers_amid_cuts_and_growth_never_get_zeros(rig):
+    source, size = rig.directory() / "file", 16 * MIB
+    source.write_bytes(b"x" * size)
+    remote = rig.share(f"tree={source.parent}", attr_timeout=0.005) / "tree/file"
+
+    def write():
+        with open(source, "ab", buffering=0) as file:
+            for end in iter(lambda: random.randrange(size), None):
+                file.truncate(end)
+                time.sleep(0.02)
+                file.write(b"x" * (size - end))
+                time.sleep(0.02)
+
+    def read(seed):
+        chance, until, good = random.Random(seed), time.monotonic() + 1.5, 0
+        with open_raw(remote) as file:
+            while time.monotonic() < until:
+                os.fstat(file.fileno())
+                os.posix_fadvise(file.fileno(), chance.randrange(size), MIB, os.POSIX_FADV_DONTNEED)
+                try:
+                    data = os.pread(file.fileno(), 70000, chance.randrange(size))
+                except OSError as error:
+                    assert error.errno == errno.ESTALE
+                else:
+                    assert b"\0" not in data
+                    good += len(data)
+        return good
+
+    readers = [rig.fork(read, seed) for seed in range(2 * READERS)]
+    writer = rig.fork(write)
+    assert all([reader.result() for reader in readers])
+    writer.kill()
+
+
 def test_the_first_read_after_attr_timeout_finds_what_was_appended(rig):
     source = write_pattern(rig.directory() / "log", 5000)
     remote = rig.share(f"tree={source.parent}", attr_timeout=0) / "tree/log"
@@ -73,6 +130,19 @@ def test_the_first_read_after_attr_timeout_finds_what_was_appended(rig):
         for start, end in itertools.pairwise([0, 5000, 5001, 8193, 8200, 2 * MIB + 1]):
             write_pattern(source, end - start, start)
             assert_pattern(file.read(4 * MIB), "log", end - start, start)
+
+
+def test_a_log_can_be_followed_after_it_was_emptied_in_place(rig):
+    source = write_pattern(rig.directory() / "log", MIB)
+    remote = rig.share(f"tree={source.parent}", attr_timeout=0) / "tree/log"
+    with open_raw(remote) as file:
+        os.truncate(source, 0)
+        assert os.fstat(file.fileno()).st_size == 0
+        for start in range(0, 30000, 3000):
+            write_pattern(source, 3000, start, label="new")
+            rig.fork(os.fstat, file.fileno()).result()
+            rig.fork(os.fstat, file.fileno()).result()
+            assert_pattern(file.read(MIB), "new", 3000, start)
 
 
 def test_sendfile_reaches_the_new_end_of_a_file_that_is_reopened_without_its_path(rig):
