@@ -8,6 +8,7 @@ struct file {
 	atomic_uint references;
 	struct wire_identity identity;
 	uint64_t lane;
+	atomic_bool cached; /* it has been read through the page cache */
 
 	/* Under the lock of the slots. */
 	struct reader *page_cache_reader;

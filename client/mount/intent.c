@@ -11,6 +11,7 @@
 /* From one of our replies to the kernel's next request; the server's time is no part of these. */
 #define RETRY_LIFE SECOND
 #define LOOKUP_LIFE (5 * MILLISECOND)
+#define RETRY_LOOKUPS_MAX 1024
 
 /*
  * A wrong guess fetches a file for nothing, as it would each time for a program that stats first.
@@ -65,8 +66,9 @@ enum intent intent_of_lookup(struct intents *intents, pid_t thread, uint64_t sub
 	 * A retry may never reach OPEN. Once at its file, it can only look that up again, which it
 	 * does for as long as other threads find other versions.
 	 */
-	opener->retrying &=
-		now < opener->expires_at && (!opener->at_file || subject == opener->subject);
+	opener->retrying &= now < opener->expires_at &&
+			    (!opener->files_found || (opener->files_found < RETRY_LOOKUPS_MAX &&
+						      subject == opener->subject));
 	opener->subject = subject;
 	opener->refused = NULL;
 	if (opener->retrying)
@@ -154,7 +156,7 @@ void intent_looked_up(struct intents *intents, pid_t thread, const struct inode 
 	struct opener *opener = lock_opener(intents, thread);
 
 	opener->retrying &= inode != NULL;
-	opener->at_file |= opened != NULL;
+	opener->files_found += opened != NULL;
 	opener->looked_up = inode;
 	opener->expires_at = clock_now() + (opener->retrying ? RETRY_LIFE : LOOKUP_LIFE);
 	unlock_opener(intents, opener, opened);
@@ -185,7 +187,7 @@ void intent_refused(struct intents *intents, pid_t thread, const struct inode *i
 	struct opener *opener = lock_opener(intents, thread);
 
 	opener->retrying = true;
-	opener->at_file = false;
+	opener->files_found = 0;
 	opener->refused = inode;
 	opener->expires_at = clock_now() + RETRY_LIFE;
 	unlock_opener(intents, opener, NULL);

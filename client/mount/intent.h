@@ -42,8 +42,8 @@ struct intents {
 	struct opener {
 		pid_t thread;
 		bool retrying, opens_its_lookups;
-		bool at_file;      /* this retry has found one */
-		unsigned distrust; /* lookups to go before we guess again */
+		unsigned files_found; /* by this retry */
+		unsigned distrust;    /* lookups to go before we guess again */
 		uint64_t expires_at, subject;
 		const struct inode *refused, *looked_up;
 		struct call *opened; /* the lookup that opened looked_up */

@@ -131,7 +131,8 @@ static void answer_lookup(struct call *call, fuse_req_t request)
 		error = entry.ino ? 0 : ENOMEM;
 		/* If this was no open after all, the next one must not reach OPEN without a lookup.
 		 */
-		if (call->variant == INTENT_RETRY && !mount->options->immutable)
+		if (call->variant == INTENT_RETRY && S_ISREG(entry.attr.st_mode) &&
+		    !mount->options->immutable)
 			entry.entry_timeout = 0;
 	}
 	note_lookup(mount, call, fuse_req_ctx(request)->pid, inode_of(mount, entry.ino));
@@ -206,7 +207,7 @@ static void answer_getattr(struct call *call, fuse_req_t request)
 	int error = -call->request.error;
 
 	/*
-	 * It has lost its name, but is open here or was found just now. An ESTALE for the check of
+	 * It has lost its name, but is open here or was found lately. An ESTALE for the check of
 	 * permissions would cost an open the first of its two tries.
 	 */
 	if (error == ESTALE && (file_last_attributes(mount, call->inode, &resize.attributes) ||

@@ -172,8 +172,10 @@ static void grant_open(struct mount *mount, fuse_req_t request, struct inode *in
 	pthread_mutex_lock(open_lock(mount, inode));
 	open = attach(mount, inode);
 	if (open) {
-		info->keep_cache = inode->proven || (reply && store_pages(mount, open, reply));
-		if (info->keep_cache && !inode->proven)
+		bool proven = inode->proven && (reply || mount->options->immutable);
+
+		info->keep_cache = proven || (reply && store_pages(mount, open, reply));
+		if (info->keep_cache && !proven)
 			usage_stored(this_worker, open->file, request, reply);
 		if (!info->keep_cache)
 			forget_reader(mount, &open->file->page_cache_reader);
@@ -206,7 +208,8 @@ static void grant_open(struct mount *mount, fuse_req_t request, struct inode *in
 
 static void grant_resized(struct mount *mount, struct resize *resize)
 {
-	fuse_lowlevel_notify_inval_inode(mount->session, (uintptr_t)resize->inode, -1, 0);
+	file_note_attributes(mount, resize->inode, &resize->attributes);
+	resize_expire(mount, resize->inode);
 	grant_open(mount, resize->request, resize->inode, &resize->info, NULL);
 }
 

@@ -25,7 +25,8 @@ struct part {
 
 struct reading {
 	struct file *file;
-	struct inode *caching; /* if this is for its page cache; pinned by the request */
+	struct inode *inode; /* pinned by the request */
+	bool direct;
 	uint64_t offset, length;
 	struct asker asker;
 	struct part parts[PARTS_MAX];
@@ -160,10 +161,12 @@ static void reply(struct worker *worker, const struct reading *reading, fuse_req
 						MIN(part->length, fetched->received - skipped) };
 		total += vector[count].iov_len;
 	}
-	cuts_cache = reading->caching && total < reading->length;
+	if (reading->direct && reading->file->cached)
+		resize_note_direct_read(worker->mount, reading->inode, reading->asker.thread);
+	cuts_cache = !reading->direct && total < reading->length;
 	if (cuts_cache)
 		pthread_mutex_lock(&worker->mount->inodes.lock);
-	if (cuts_cache && !resize_admit_cut(reading->caching, &reading->asker, reading->offset,
+	if (cuts_cache && !resize_admit_cut(reading->inode, &reading->asker, reading->offset,
 					    reading->length, reading->offset + total)) {
 		refuse(worker, reading, request, -ESTALE);
 	} else {
@@ -351,7 +354,10 @@ void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 		return;
 	}
 	reading->file = file_hold(open->file);
-	reading->caching = info->lock_owner ? NULL : open->inode;
+	reading->inode = open->inode;
+	reading->direct = info->lock_owner;
+	if (!reading->direct && !open->file->cached)
+		open->file->cached = true;
 	reading->offset = offset;
 	reading->length = MIN(size, file_size - offset);
 	reading->request = request;

@@ -23,11 +23,18 @@ static void tell(const struct resize *resize)
 }
 
 /* No READ that comes before @until may report a cut. */
-static void force_ending(struct mount *mount, const struct resize *resize, uint64_t until)
+static void force_ending(struct mount *mount, struct inode *inode, uint64_t size, uint64_t until)
 {
 	pthread_mutex_lock(&mount->inodes.lock);
-	ending_forced(&resize->inode->ending, resize->attributes.size, until);
+	ending_forced(&inode->ending, size, until);
 	pthread_mutex_unlock(&mount->inodes.lock);
+}
+
+void resize_expire(struct mount *mount, struct inode *inode)
+{
+	force_ending(mount, inode, inode->readable, NEVER);
+	fuse_lowlevel_notify_inval_inode(mount->session, (uintptr_t)inode, -1, 0);
+	force_ending(mount, inode, inode->readable, clock_now());
 }
 
 static void *grow(void *argument)
@@ -43,13 +50,13 @@ static void *grow(void *argument)
 	last.buf[0].mem = &growth->last_byte;
 	pthread_mutex_lock(lock);
 	if (resize->attributes.size > inode->size) {
-		force_ending(mount, resize, NEVER);
+		force_ending(mount, inode, resize->attributes.size, NEVER);
 		fuse_lowlevel_notify_inval_inode(mount->session, (uintptr_t)inode,
 						 (off_t)inode->size, 0);
 		fuse_lowlevel_notify_store(mount->session, (uintptr_t)inode,
 					   (off_t)resize->attributes.size - 1, &last, 0);
 		inode->size = resize->attributes.size;
-		force_ending(mount, resize, clock_now());
+		force_ending(mount, inode, resize->attributes.size, clock_now());
 	} else { /* another has been quicker, and the kernel may yet take our answer */
 		pthread_mutex_lock(&mount->inodes.lock);
 		tell(resize);
@@ -109,6 +116,13 @@ void resize_start(struct resize *resize)
 		call->request.length = 1;
 		call_start(call, resize->request);
 	}
+}
+
+void resize_note_direct_read(struct mount *mount, struct inode *inode, pid_t thread)
+{
+	pthread_mutex_lock(&mount->inodes.lock);
+	ending_told(&inode->ending, inode->size, thread, clock_now());
+	pthread_mutex_unlock(&mount->inodes.lock);
 }
 
 bool resize_admit_cut(struct inode *inode, const struct asker *asker, uint64_t offset,

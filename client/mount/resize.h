@@ -4,8 +4,8 @@
  * The page with a file's old end is cached with zeros behind that end. Told of a larger size, the
  * kernel takes it before it drops that page, and meanwhile other readers get the zeros. So we drop
  * it first, and then raise the size by storing the new last byte. Both wait for any READ of their
- * page, which only a worker can answer, so they take a thread of their own. No other page is
- * touched, since a thread that waits so would outlive a kill, and keep the mount's readers waiting.
+ * pages, which only a worker can answer, so they take a thread of their own. They keep to the end
+ * of the file, since a thread that is killed in that wait holds the mount up until `umount -f`.
  */
 #pragma once
 
@@ -27,6 +27,12 @@ struct resize {
 
 /* On a worker. Calls answer(), perhaps later and with a copy, or else answers with an error. */
 void resize_start(struct resize *resize);
+
+/* Has the kernel ask for the attributes when it next needs them. Any thread may call. */
+void resize_expire(struct mount *mount, struct inode *inode);
+
+/* To the kernel, the end of an asynchronous direct read is news of the size too. */
+void resize_note_direct_read(struct mount *mount, struct inode *inode, pid_t thread);
 
 /*
  * A READ for the page cache has found the file cut at @end. True if it may say so; see ending.h.
