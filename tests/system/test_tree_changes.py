@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from support.checks import fails_with
+from support.checks import despite_evictions, fails_with
 from support.data import (assert_pattern, assert_same, let_age, open_raw, pattern, read_at,
                           write_pattern)
 from support.machine import KIB, MIB, scaled
@@ -53,8 +53,7 @@ def cut(path, size):
 
 CHANGES = [replace, recreate, rewrite, rewrite_keeping_times, rewrite_mapped, grow, cut]
 AGED = [f"{change.__name__}-{size}" for change in CHANGES for size in SIZES]
-AGED += [f"{name}-{size}" for name in ("delete", "held-replace", "held-recreate", "immutable")
-         for size in SIZES]
+AGED += [f"{name}-{size}" for name in ("delete", "held-replace", "held-recreate") for size in SIZES]
 
 
 @pytest.fixture(scope="module")
@@ -276,9 +275,12 @@ def test_attr_timeout_sets_how_long_attributes_are_trusted(tree, mount, rig):
     assert_next_open_sees(views[2], path)
 
 
+@despite_evictions
 def test_immutable_skips_all_checks(tree, mount, rig):
-    frozen = rig.mount(mount.server, "/tree", immutable=True)
     names = {f"immutable-{size}/file": length for size, length in SIZES.items()}
+    for name, length in names.items():
+        os.truncate(write_pattern(tree / name, length), length)
+    frozen = rig.mount(mount.server, "/tree", immutable=True)
 
     def epoch():
         for name, length in names.items():

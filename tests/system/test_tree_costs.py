@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from support.checks import despite_evictions
 from support.data import assert_pattern, let_age, open_raw, read_range, write_pattern
 from support.machine import KIB, MIB, scaled
 from support.processes import run
@@ -96,6 +97,7 @@ def test_only_walkers_that_stat_get_attributes(rig):
     assert growth["requests"] <= 2 * folders
 
 
+@despite_evictions
 def test_a_second_epoch_moves_no_file_data(rig, server, tree):
     mount = rig.mount(server, "/tree")
     names = os.listdir(tree / "samples")

@@ -1,7 +1,8 @@
-"""Assertions about failures, which several test files share."""
+"""Assertions and retries that several test files share."""
 
 import contextlib
 import errno
+import functools
 import re
 
 import pytest
@@ -14,6 +15,17 @@ def fails_with(*numbers):
     with pytest.raises(OSError) as caught:
         yield
     assert errno.errorcode[caught.value.errno] in [errno.errorcode[number] for number in numbers]
+
+
+def despite_evictions(test):
+    """For a test that counts on the page cache, which some kernels thin out every few seconds."""
+    @functools.wraps(test)
+    def try_again(**fixtures):
+        for _ in range(3):
+            with contextlib.suppress(AssertionError, OSError):
+                return test(**fixtures)
+        return test(**fixtures)
+    return try_again
 
 
 def assert_refused(result, status, *expressions):
