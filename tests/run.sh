@@ -10,29 +10,35 @@ usage: tests/run.sh [--lint] [STAGE]... [-- PYTEST_ARGUMENT...]
   fuzz        each libFuzzer target, for three seconds
   host        the system suite over TCP, but for the tests that wait out faults
   sanitized   all of it, under ASan and UBSan
+  unsanitized the few tests that the sanitizers would distort
   threads     the part of it that keeps most threads busy, under TSan
   threads-all all of it under TSan
   guest-6.1   the system suite over RDMA, in a guest with Linux 6.1
   guest-6.12  the same with Linux 6.12
+  guests      the drives on both kernels, changing files on 6.1, and all but trees on 6.12
   install     meson install, the Debian packages, and those under systemd in the guest
   cluster     Slurm, Kubernetes, the image, the RPMs and the client on older libraries; needs
               micromamba, and a Debian mirror
   heavy       a million files, and the loaders with their real libraries; needs micromamba,
               or a Python with those libraries in $PENSTOCK_LOADER_PYTHON
 
-All but threads-all, cluster and heavy run by default. The system suite needs root, and uses
-sudo to get it. PENSTOCK_SEED=N starts unit and fuzz from another seed, and PENSTOCK_EFFORT=N makes
-them run N times as long.
+The default is unit, fuzz, sanitized, unsanitized, threads, guests and install. Before a release,
+add host, guest-6.1 and guest-6.12. The system suite needs root, and uses sudo to get it.
+PENSTOCK_SEED=N starts unit and fuzz from another seed, and PENSTOCK_EFFORT=N makes them run N times
+as long.
 --lint runs tests/lint.sh meanwhile, and counts it as one test.
 END
 }
 
 cd "$(dirname "$(realpath "$0")")/.."
-default_stages=(unit fuzz host sanitized threads guest-6.1 guest-6.12 install)
+default_stages=(unit fuzz sanitized unsanitized threads guests install)
 pytest=(/usr/bin/python3 -m pytest -q tests/system)
 threaded_tests="test_drives or test_read_path or test_life_cycle or test_waiting_readers or \
-test_reload or test_stats or test_tree_changes or test_tree_listings"
+test_reload or test_stats or test_tree_changes or test_tree_listings or test_tree_races"
 waiting_tests="test_recovery or test_rails or test_many_clients or test_soak"
+tests_on_6_1="test_drives or test_read_path or test_restricted_hosts or test_model_loading or \
+test_tree_changes or test_tree_races"
+tests_on_6_12="test_tree_file_systems or not (test_tree_ or test_model_loading)"
 effort=${PENSTOCK_EFFORT:-1}
 passed=0
 failed=0
@@ -90,7 +96,7 @@ system_tests() {
 guest_tests() {
 	# shellcheck disable=SC2016 # expanded in the guest
 	PENSTOCK_BUILD=build tests/guest/run.sh --kernel "$1" --out "$reports" \
-		sh -c 'exec "$@" --junitxml="$PENSTOCK_GUEST_OUT/guest.xml"' sh \
+		sh -c 'exec "$@" --junitxml="$PENSTOCK_GUEST_OUT/guest-$(uname -r).xml"' sh \
 		"${pytest[@]}" "${@:2}" "${pytest_arguments[@]}"
 }
 
@@ -119,9 +125,15 @@ run_stage() {
 	fuzz) prepare_fuzzers && fuzz_tests ;;
 	host) build_plain && system_tests build -k "unsanitized or not ($waiting_tests)" ;;
 	sanitized) build_sanitized && system_tests build-asan ;;
+	unsanitized) build_plain && system_tests build -m unsanitized ;;
 	threads) build_for_threads && system_tests build-tsan -k "$threaded_tests" ;;
 	threads-all) build_for_threads && system_tests build-tsan ;;
 	guest-*) tests/packages.sh guest && build_plain && guest_tests "${1#guest-}" ;;
+	guests)
+		tests/packages.sh guest && build_plain || return
+		guest_tests 6.1 -k "$tests_on_6_1" || status=$?
+		guest_tests 6.12 -k "$tests_on_6_12" && return "$status"
+		;;
 	install)
 		tests/packages.sh guest install && build_plain && build_packages || return
 		system_tests build -m install || status=$?
@@ -147,8 +159,8 @@ stages=()
 lint=false
 while (($#)) && [[ $1 != -- ]]; do
 	case $1 in
-	unit | fuzz | host | sanitized | threads | threads-all | guest-6.1 | guest-6.12 | install | \
-		cluster | heavy) stages+=("$1") ;;
+	unit | fuzz | host | sanitized | unsanitized | threads | threads-all | guest-6.1 | guest-6.12 | \
+		guests | install | cluster | heavy) stages+=("$1") ;;
 	--lint) lint=true ;;
 	-h | --help) usage && exit ;;
 	*) echo "tests: no stage '$1': see $0 --help" >&2 && exit 2 ;;
