@@ -15,7 +15,7 @@ usage: tests/run.sh [--lint] [STAGE]... [-- PYTEST_ARGUMENT...]
   threads-all all of it under TSan
   guest-6.1   the system suite over RDMA, in a guest with Linux 6.1
   guest-6.12  the same with Linux 6.12
-  guests      the drives on both kernels, changing files on 6.1, and all but trees on 6.12
+  guests      the part of those two that depends most on the transport or the kernel
   install     meson install, the Debian packages, and those under systemd in the guest
   cluster     Slurm, Kubernetes, the image, the RPMs and the client on older libraries; needs
               micromamba, and a Debian mirror
@@ -38,7 +38,8 @@ test_reload or test_stats or test_tree_changes or test_tree_listings or test_tre
 waiting_tests="test_recovery or test_rails or test_many_clients or test_soak"
 tests_on_6_1="test_drives or test_read_path or test_restricted_hosts or test_model_loading or \
 test_tree_changes or test_tree_races"
-tests_on_6_12="test_tree_file_systems or not (test_tree_ or test_model_loading)"
+tests_on_6_12="guest or test_tree_file_systems or not (test_tree_ or test_model_loading or \
+test_loaders or test_containers or test_keys or test_streams or test_read_only or test_bad_input)"
 effort=${PENSTOCK_EFFORT:-1}
 passed=0
 failed=0
