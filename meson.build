@@ -55,7 +55,7 @@ executable('mount.penstock', mount_helper_sources,
 
 libpenstock = shared_library('penstock',
   link_whole: library_objects,
-  dependencies: core,
+  dependencies: remote,
   link_args: '-Wl,--version-script=' + library_symbols,
   link_depends: library_symbols,
   version: meson.project_version(),

@@ -1,31 +1,31 @@
-core_library = static_library('core',
-  'core/client.c',
-  'core/connection.c',
-  'core/listing.c',
-  'core/options.c',
-  'core/queue.c',
-  'core/rail.c',
-  'core/resolve.c',
+remote_library = static_library('remote',
+  'remote/client.c',
+  'remote/connection.c',
+  'remote/listing.c',
+  'remote/options.c',
+  'remote/queue.c',
+  'remote/rail.c',
+  'remote/resolve.c',
   dependencies: proto,
   gnu_symbol_visibility: 'hidden',
 )
 
-core = declare_dependency(link_with: core_library, dependencies: proto)
+remote = declare_dependency(link_with: remote_library, dependencies: proto)
 
 library_objects = static_library('library',
-  'core/library.c',
-  'core/library_calls.c',
-  'core/library_desk.c',
-  'core/library_keeper.c',
-  'core/library_memory.c',
-  'core/library_queue.c',
-  dependencies: core,
+  'lib/library.c',
+  'lib/calls.c',
+  'lib/context.c',
+  'lib/background.c',
+  'lib/memory.c',
+  'lib/queue.c',
+  dependencies: remote,
 )
 
-library_internals = declare_dependency(link_with: library_objects, dependencies: core)
-library_symbols = meson.current_source_dir() / 'core/library.map'
-library_include = include_directories('core')
-install_headers('core/penstock.h')
+library_internals = declare_dependency(link_with: library_objects, dependencies: remote)
+library_symbols = meson.current_source_dir() / 'lib/library.map'
+library_include = include_directories('lib')
+install_headers('lib/penstock.h')
 
 fuse = declare_dependency(
   dependencies: dependency('fuse3', version: '>= 3.10'),
@@ -33,61 +33,61 @@ fuse = declare_dependency(
 )
 
 mount_library = static_library('mount',
-  'mount/call.c',
-  'mount/courtesy.c',
-  'mount/directory.c',
-  'mount/ending.c',
-  'mount/inode.c',
-  'mount/intent.c',
-  'mount/kernel.c',
-  'mount/mount.c',
-  'mount/names.c',
-  'mount/open.c',
-  'mount/pace.c',
-  'mount/pending.c',
-  'mount/point.c',
-  'mount/prefetch.c',
-  'mount/read.c',
-  'mount/readahead.c',
-  'mount/report.c',
-  'mount/resize.c',
-  'mount/slots.c',
-  'mount/usage.c',
-  'mount/walkers.c',
-  'mount/worker.c',
-  dependencies: [core, figures, fuse],
+  'fs/call.c',
+  'cache/courtesy.c',
+  'fs/directory.c',
+  'fs/ending.c',
+  'fs/node.c',
+  'fs/intent.c',
+  'fuse/init.c',
+  'fuse/mount.c',
+  'fs/lookup.c',
+  'fs/open.c',
+  'cache/pace.c',
+  'fs/watchdog.c',
+  'fuse/mount_point.c',
+  'cache/prefetch.c',
+  'cache/read.c',
+  'cache/readahead.c',
+  'fs/report.c',
+  'fs/resize.c',
+  'cache/slots.c',
+  'cache/meter.c',
+  'fs/walkers.c',
+  'fuse/worker.c',
+  dependencies: [remote, figures, fuse],
 )
 
-mount = declare_dependency(link_with: mount_library, dependencies: [core, figures, fuse])
+mount = declare_dependency(link_with: mount_library, dependencies: [remote, figures, fuse])
 
 cli_sources = files(
-  'cli/bench.c',
-  'cli/bench_load.c',
-  'cli/bench_report.c',
+  'cli/bench/bench.c',
+  'cli/bench/load.c',
+  'cli/bench/report.c',
   'cli/cat.c',
   'cli/cat_output.c',
-  'cli/doctor.c',
-  'cli/doctor_devices.c',
-  'cli/doctor_rdma.c',
-  'cli/doctor_server.c',
-  'cli/doctor_system.c',
+  'cli/doctor/doctor.c',
+  'cli/doctor/devices.c',
+  'cli/doctor/rdma.c',
+  'cli/doctor/server.c',
+  'cli/doctor/system.c',
   'cli/keygen.c',
   'cli/ls.c',
   'cli/main.c',
   'cli/mount.c',
   'cli/mounting.c',
   'cli/source.c',
-  'cli/stats.c',
-  'cli/stats_prometheus.c',
-  'cli/stats_table.c',
-  'cli/stats_target.c',
+  'cli/stats/stats.c',
+  'cli/stats/prometheus.c',
+  'cli/stats/table.c',
+  'cli/stats/target.c',
 )
 
 microhttpd = dependency('libmicrohttpd', version: '>= 0.9.71', required: get_option('prometheus'))
 exporter = declare_dependency()
 if microhttpd.found()
   exporter = declare_dependency(
-    sources: files('cli/stats_listen.c'),
+    sources: files('cli/stats/listen.c'),
     compile_args: '-DHAVE_MICROHTTPD',
     dependencies: microhttpd,
   )

@@ -8,7 +8,7 @@
 #include <errno.h>
 
 #include "proto/base/hash.h"
-#include "server/job.h"
+#include "server/io/job.h"
 
 void meter_destroy(struct meter *meter)
 {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "proto/base/address.h"
-#include "proto/base/tally.h"
+#include "proto/stats/tally.h"
 
 struct job;
 struct session;

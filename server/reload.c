@@ -4,8 +4,8 @@
  */
 #include "server/reload.h"
 
-#include "server/descriptor.h"
-#include "server/pool.h"
+#include "proto/base/pool.h"
+#include "server/io/descriptor.h"
 #include "server/session.h"
 #include "server/stream.h"
 
@@ -14,7 +14,7 @@
 static struct {
 	struct server *server;
 	bool running, wanted_again;
-	struct errand errand;
+	struct work work;
 	struct round round;
 	struct catalog *catalog; /* NULL if it could not be built */
 } reload;
@@ -26,7 +26,7 @@ static void finish(void)
 		reload_start(reload.server);
 }
 
-static void close_removed(struct errand *errand)
+static void close_removed(struct work *work)
 {
 	descriptors_forget_removed(reload.catalog);
 }
@@ -41,16 +41,15 @@ static void all_switched(struct task *task)
 {
 	catalog_release(reload.server->catalog);
 	reload.server->catalog = reload.catalog;
-	errand_init(&reload.errand, RELOAD_LANE, close_removed, &reload.server->loop,
-		    removed_closed);
-	pool_submit(&reload.errand);
+	work_init(&reload.work, RELOAD_LANE, close_removed, &reload.server->loop, removed_closed);
+	pool_submit(&reload.work);
 }
 
 static void switch_catalog(struct worker *worker, struct round *round)
 {
 	catalog_release(worker->catalog);
 	worker->catalog = catalog_hold(reload.catalog);
-	list_for_each_safe(session, &worker->sessions, struct session, link) {
+	list_for_each_safe(session, &worker->sessions, struct session, entry) {
 		if (session->state != SESSION_SERVING)
 			continue;
 		if (!catalog_readmit(worker->catalog, &session->access))
@@ -73,7 +72,7 @@ static void built(struct task *task)
 	workers_go_round(reload.server, &reload.round);
 }
 
-static void build(struct errand *errand)
+static void build(struct work *work)
 {
 	const struct server *server = reload.server;
 	struct settings settings;
@@ -96,8 +95,8 @@ void reload_start(struct server *server)
 		return;
 	reload.running = true;
 	reload.server = server;
-	errand_init(&reload.errand, RELOAD_LANE, build, &server->loop, built);
-	pool_submit(&reload.errand);
+	work_init(&reload.work, RELOAD_LANE, build, &server->loop, built);
+	pool_submit(&reload.work);
 }
 
 bool reload_await(struct server *server)

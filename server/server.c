@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "server/listing.h"
+#include "proto/base/pool.h"
+#include "server/export/listing.h"
+#include "server/export/warmer.h"
 #include "server/placement.h"
-#include "server/pool.h"
 #include "server/stream.h"
-#include "server/warmer.h"
 #include "server/worker.h"
 
 #define HOUSEKEEPING_PERIOD (5 * SECOND)
@@ -145,7 +145,7 @@ static int resolve_aliases(struct server *server, struct failure *failure)
 }
 
 /* In the pool, because a close may block. */
-static void sweep(struct errand *errand)
+static void sweep(struct work *work)
 {
 	uint64_t now = clock_now();
 
@@ -166,7 +166,7 @@ static void keep_house(struct task *task)
 {
 	struct server *server = container_of(task, struct server, housekeeping.task);
 
-	errand_init(&server->sweep, (uintptr_t)server, sweep, &server->loop, swept);
+	work_init(&server->sweep, (uintptr_t)server, sweep, &server->loop, swept);
 	server->sweeping = true;
 	pool_submit(&server->sweep);
 }

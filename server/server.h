@@ -3,9 +3,9 @@
  */
 #pragma once
 
+#include "proto/base/pool.h"
 #include "proto/link/link.h"
-#include "server/catalog.h"
-#include "server/pool.h"
+#include "server/export/catalog.h"
 #include "server/settings.h"
 
 #define STOP_PATIENCE (2 * SECOND)
@@ -40,7 +40,7 @@ struct server {
 	struct server_listener listeners[LISTENERS_MAX];
 	unsigned listener_count;
 	struct timer housekeeping;
-	struct errand sweep;
+	struct work sweep;
 	bool sweeping;
 	struct task stream_ended;
 	bool failed;

@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "proto/base/hash.h"
-#include "server/job.h"
+#include "server/io/job.h"
 #include "server/stream.h"
 
 #define HANDSHAKE_LIMIT (5 * SECOND)
@@ -45,7 +45,7 @@ static void send_reply(struct session *session, struct job *job)
 	if (!session->lent_cost)
 		session->lent_since = session->worker->loop.now;
 	job->state = JOB_LENT;
-	list_append(&session->lent, &job->link);
+	list_append(&session->lent, &job->entry);
 	session->lent_cost += cost_of(job);
 }
 
@@ -56,7 +56,7 @@ static void feed_link(struct session *session)
 	struct job *job;
 
 	while (session->lent_cost < budget &&
-	       (job = list_pop(&session->finished, struct job, link))) {
+	       (job = list_pop(&session->finished, struct job, entry))) {
 		session->finished_cost -= cost_of(job);
 		send_reply(session, job);
 	}
@@ -72,9 +72,9 @@ static bool is_urgent(const struct job *job)
 static struct list *place_for(struct session *session, const struct job *job)
 {
 	if (is_urgent(job)) {
-		list_for_each(other, &session->finished, struct job, link) {
+		list_for_each(other, &session->finished, struct job, entry) {
 			if (!is_urgent(other))
-				return &other->link;
+				return &other->entry;
 		}
 	}
 	return &session->finished;
@@ -91,7 +91,7 @@ void session_reply(struct session *session, struct job *job)
 		return;
 	}
 	job->state = JOB_FINISHED;
-	list_append(place_for(session, job), &job->link);
+	list_append(place_for(session, job), &job->entry);
 	session->finished_cost += cost_of(job);
 	feed_link(session);
 }
@@ -99,7 +99,7 @@ void session_reply(struct session *session, struct job *job)
 static void payload_sent(struct link *link)
 {
 	struct session *session = link->owner.context;
-	struct job *job = list_pop(&session->lent, struct job, link);
+	struct job *job = list_pop(&session->lent, struct job, entry);
 
 	session->lent_cost -= cost_of(job);
 	session->stalled = false;
@@ -247,9 +247,9 @@ static const struct link_events events = {
 static void take_back_slots(struct session *session)
 {
 	session->stalled = session->account.congested = true;
-	list_for_each_safe(job, &session->finished, struct job, link) {
+	list_for_each_safe(job, &session->finished, struct job, entry) {
 		if (job->read.descriptor && job->reply.length) {
-			list_remove(&job->link);
+			list_remove(&job->entry);
 			session->finished_cost -= cost_of(job);
 			job_redo(job);
 		}
@@ -289,7 +289,7 @@ static void release(struct task *task)
 {
 	struct session *session = container_of(task, struct session, release);
 
-	list_remove(&session->link);
+	list_remove(&session->entry);
 	free(session);
 }
 
@@ -332,7 +332,7 @@ static void make_room(struct worker *worker)
 {
 	const struct server *server = worker->server;
 
-	list_for_each(session, &worker->sessions, struct session, link) {
+	list_for_each(session, &worker->sessions, struct session, entry) {
 		if (server->connections <= server->limits.connections)
 			break;
 		if (session->state != SESSION_SERVING)
@@ -363,7 +363,7 @@ void session_open(struct worker *worker, struct link *link)
 	list_init(&session->finished);
 	list_init(&session->lent);
 	account_init(&session->account);
-	list_append(&worker->sessions, &session->link);
+	list_append(&worker->sessions, &session->entry);
 
 	error = link_accept(link, &owner, &failure);
 	if (error)

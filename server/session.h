@@ -14,7 +14,7 @@ enum session_state {
 };
 
 struct session {
-	struct list link;
+	struct list entry;
 	struct worker *worker;
 	struct link *connection;
 	enum session_state state;

@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 #include "proto/base/cpus.h"
-#include "proto/base/figures.h"
+#include "proto/stats/figures.h"
 
 static void add_exports(struct figures *figures, const struct server *server,
 			const struct query *query)
@@ -75,9 +75,9 @@ static void add_whole_server(struct figures *figures, const struct server *serve
 	figures_add(figures, METRIC_cpu, cpus_time_used());
 }
 
-static void write_report(struct errand *errand)
+static void write_report(struct work *work)
 {
-	struct job *job = container_of(errand, struct job, errand);
+	struct job *job = container_of(work, struct job, work);
 	const struct server *server = job->session->worker->server;
 	struct figures figures = { .version = PENSTOCK_VERSION };
 	char *text;
@@ -97,7 +97,7 @@ static void write_report(struct errand *errand)
 
 static void report_written(struct task *task)
 {
-	struct job *job = container_of(task, struct job, errand.finished);
+	struct job *job = container_of(task, struct job, work.finished);
 
 	job->state = JOB_RUNNING;
 	job_answer(job, job->reply.length ? 0 : -EINVAL);
@@ -110,6 +110,6 @@ void stats_answer(struct job *job)
 	job->state = JOB_IN_POOL;
 	job->query.catalog = catalog_hold(worker->catalog);
 	job->query.access = job->session->access;
-	errand_init(&job->errand, 0, write_report, &worker->loop, report_written);
-	pool_submit(&job->errand);
+	work_init(&job->work, 0, write_report, &worker->loop, report_written);
+	pool_submit(&job->work);
 }

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "server/job.h"
+#include "server/io/job.h"
 
 struct stream {
 	atomic_uint references;
@@ -26,7 +26,7 @@ struct stream {
 static void schedule_next(struct stream *stream)
 {
 	stream->scheduled = true;
-	job_schedule(list_pop(&stream->waiting, struct job, link));
+	job_schedule(list_pop(&stream->waiting, struct job, entry));
 }
 
 static void producer_ready(struct watch *watch, uint32_t events)
@@ -45,7 +45,7 @@ static void advance(struct stream *stream)
 
 	if (stream->scheduled)
 		return;
-	while (stream->ended && (job = list_pop(&stream->waiting, struct job, link))) {
+	while (stream->ended && (job = list_pop(&stream->waiting, struct job, entry))) {
 		job->reply.position = stream->position;
 		job_answer(job, stream->error);
 	}
@@ -63,7 +63,7 @@ void stream_fill(struct job *job)
 	if (length < 0 && errno == EAGAIN) {
 		job_return_slot(job);
 		job->state = JOB_IN_STREAM;
-		list_prepend(&stream->waiting, &job->link);
+		list_prepend(&stream->waiting, &job->entry);
 		stream->scheduled = false;
 		advance(stream);
 		return;
@@ -93,7 +93,7 @@ static void take_request(struct stream *stream, struct job *job)
 		job->stream = stream;
 		job->state = JOB_IN_STREAM;
 		job->ticket.lane = (uintptr_t)stream;
-		list_append(&stream->waiting, &job->link);
+		list_append(&stream->waiting, &job->entry);
 		advance(stream);
 	}
 }

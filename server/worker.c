@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "proto/base/cpus.h"
-#include "server/job.h"
+#include "server/io/job.h"
 
 #define TICK_PERIOD (250 * MILLISECOND)
 #define REGISTERED_FILE_LIFE (2 * SECOND)
@@ -22,7 +22,7 @@ static void tick(struct task *task)
 	uint64_t now = worker->loop.now;
 	bool idle = list_empty(&worker->sessions);
 
-	list_for_each_safe(session, &worker->sessions, struct session, link)
+	list_for_each_safe(session, &worker->sessions, struct session, entry)
 		session_check(session);
 	disk_expire(worker->disk, idle ? NEVER : now - MIN(now, REGISTERED_FILE_LIFE));
 	jobs_wake(worker);
@@ -85,7 +85,7 @@ static void stop(struct task *task)
 	struct worker *worker = container_of(task, struct worker, stop);
 
 	worker->stopping = true;
-	list_for_each_safe(session, &worker->sessions, struct session, link)
+	list_for_each_safe(session, &worker->sessions, struct session, entry)
 		session_close(session, NULL);
 }
 

@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "server/disk.h"
+#include "server/io/disk.h"
+#include "server/io/scheduler.h"
 #include "server/meter.h"
-#include "server/scheduler.h"
 #include "server/server.h"
 
 #define WORKER_COUNTERS(X) X(requests, , ) X(reads, , ) X(read_bytes, , ) SERVER_COUNTERS(X)

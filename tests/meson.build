@@ -27,14 +27,14 @@ unit_tests = {
   'figures': figures,
   'handshake': proto,
   'identity': server,
-  'inode': mount,
+  'node': mount,
   'intent': mount,
-  'listing': core,
+  'listing': remote,
   'log': proto,
   'loop': proto,
-  'options': core,
+  'options': remote,
   'pace': mount,
-  'pending': mount,
+  'watchdog': mount,
   'placement': server,
   'prefetch': declare_dependency(dependencies: mount, link_args:
     '-Wl,--wrap=queue_submit,--wrap=fuse_req_ctx,--wrap=fuse_reply_iov,--wrap=fuse_reply_err'),
@@ -76,7 +76,7 @@ world = declare_dependency(
     '-Wl,--wrap=epoll_wait,--wrap=loop_init,--wrap=loop_destroy,--wrap=query_run',
     '-Wl,--wrap=worker_start,--wrap=worker_join,--wrap=memlock_limit,--wrap=link_rdma_devices',
   ],
-  dependencies: [server, core, support],
+  dependencies: [server, remote, support],
 )
 
 test('simulation',

@@ -110,7 +110,7 @@ static int write_next(struct cat *cat)
 		return (int)slot->result;
 	began = clock_now();
 	error = output_write(&cat->output, buffer_of(cat, index), slot->result);
-	cat->queue->keeper.prompt = clock_now() - began > SLOW_WRITE;
+	cat->queue->background.prompt = clock_now() - began > SLOW_WRITE;
 
 	if (cat->is_stream && !slot->result)
 		cat->end = 0;

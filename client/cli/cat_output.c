@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/core/library.h"
+#include "client/lib/library.h"
 
 void output_begin(struct output *output)
 {

@@ -4,7 +4,7 @@
 #include <getopt.h>
 #include <stdlib.h>
 
-#include "client/core/client.h"
+#include "client/remote/client.h"
 
 #define EXIT_USAGE 2
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "client/cli/mounting.h"
-#include "client/core/client.h"
+#include "client/remote/client.h"
 #include "proto/base/clock.h"
 
 /* Short enough to say what went wrong before systemd gives up on a mount unit, after 90 s. */

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/mount/mount.h"
+#include "client/fuse/mount.h"
 
 #define FIRST_PAUSE (100 * MILLISECOND)
 #define LONGEST_PAUSE SECOND

@@ -1,7 +1,7 @@
 /* What penstock mount and mount.penstock have in common. */
 #pragma once
 
-#include "client/core/options.h"
+#include "client/remote/options.h"
 
 /*
  * In the foreground this returns when the mount has ended. Otherwise it forks, and returns twice:

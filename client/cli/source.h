@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/cli/command.h"
-#include "client/core/library.h"
+#include "client/lib/library.h"
 
 /* Whether every operand is one. */
 int sources_check(const struct invocation *invocation, struct failure *failure);

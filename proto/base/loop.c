@@ -16,19 +16,19 @@
 
 void task_init(struct task *task, void (*run)(struct task *task))
 {
-	list_init(&task->link);
+	list_init(&task->entry);
 	task->run = run;
 }
 
 void task_cancel(struct task *task)
 {
-	list_remove(&task->link);
+	list_remove(&task->entry);
 }
 
 void loop_defer(struct loop *loop, struct task *task)
 {
-	if (!list_linked(&task->link))
-		list_append(&loop->tasks, &task->link);
+	if (!list_linked(&task->entry))
+		list_append(&loop->tasks, &task->entry);
 }
 
 void loop_post(struct loop *loop, struct task *task)
@@ -36,8 +36,8 @@ void loop_post(struct loop *loop, struct task *task)
 	pthread_mutex_lock(&loop->mail_lock);
 	if (list_empty(&loop->mail))
 		eventfd_write(loop->mailbox.fd, 1);
-	if (!list_linked(&task->link))
-		list_append(&loop->mail, &task->link);
+	if (!list_linked(&task->entry))
+		list_append(&loop->mail, &task->entry);
 	pthread_mutex_unlock(&loop->mail_lock);
 }
 
@@ -51,7 +51,7 @@ static void read_mail(struct watch *watch, uint32_t events)
 	eventfd_read(watch->fd, &count);
 	do {
 		pthread_mutex_lock(&loop->mail_lock);
-		task = list_pop(&loop->mail, struct task, link);
+		task = list_pop(&loop->mail, struct task, entry);
 		pthread_mutex_unlock(&loop->mail_lock);
 		if (task)
 			task->run(task);
@@ -64,13 +64,13 @@ void loop_set_timer(struct loop *loop, struct timer *timer, uint64_t due)
 
 	task_cancel(&timer->task);
 	timer->due = due;
-	list_for_each(other, &loop->timers, struct timer, task.link) {
+	list_for_each(other, &loop->timers, struct timer, task.entry) {
 		if (other->due > due) {
-			before = &other->task.link;
+			before = &other->task.entry;
 			break;
 		}
 	}
-	list_append(before, &timer->task.link);
+	list_append(before, &timer->task.entry);
 }
 
 int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
@@ -92,8 +92,8 @@ int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
 
 void loop_add_poller(struct loop *loop, struct poller *poller)
 {
-	if (!list_linked(&poller->link))
-		list_append(&loop->pollers, &poller->link);
+	if (!list_linked(&poller->entry))
+		list_append(&loop->pollers, &poller->entry);
 }
 
 static bool run_tasks(struct loop *loop)
@@ -101,7 +101,7 @@ static bool run_tasks(struct loop *loop)
 	bool worked = !list_empty(&loop->tasks);
 	struct task *task;
 
-	while ((task = list_pop(&loop->tasks, struct task, link)))
+	while ((task = list_pop(&loop->tasks, struct task, entry)))
 		task->run(task);
 	return worked;
 }
@@ -114,8 +114,8 @@ static bool run_pollers(struct loop *loop)
 
 	list_init(&round);
 	list_splice(&round, &loop->pollers);
-	while ((poller = list_pop(&round, struct poller, link))) {
-		list_append(&loop->pollers, &poller->link);
+	while ((poller = list_pop(&round, struct poller, entry))) {
+		list_append(&loop->pollers, &poller->entry);
 		worked |= poller->poll(poller);
 	}
 	return worked;
@@ -123,16 +123,16 @@ static bool run_pollers(struct loop *loop)
 
 static void expire_timers(struct loop *loop)
 {
-	list_for_each_safe(timer, &loop->timers, struct timer, task.link) {
+	list_for_each_safe(timer, &loop->timers, struct timer, task.entry) {
 		if (timer->due > loop->now)
 			break;
-		list_move_last(&loop->tasks, &timer->task.link);
+		list_move_last(&loop->tasks, &timer->task.entry);
 	}
 }
 
 static uint64_t next_timer(struct loop *loop)
 {
-	struct timer *timer = list_first(&loop->timers, struct timer, task.link);
+	struct timer *timer = list_first(&loop->timers, struct timer, task.entry);
 
 	return timer ? timer->due : NEVER;
 }
@@ -142,7 +142,7 @@ uint64_t loop_settle(struct loop *loop)
 	bool worked = run_tasks(loop);
 	struct poller *poller;
 
-	while (!worked && (poller = list_pop(&loop->pollers, struct poller, link))) {
+	while (!worked && (poller = list_pop(&loop->pollers, struct poller, entry))) {
 		/* What arrived before the arming wakes nobody, so look once more. */
 		poller->arm(poller);
 		worked = poller->poll(poller) || !list_empty(&loop->tasks);

@@ -21,7 +21,7 @@ struct watch {
 
 /* Runs once, after the events of this turn: the place to batch what they caused. */
 struct task {
-	struct list link;
+	struct list entry;
 	void (*run)(struct task *task);
 };
 
@@ -33,7 +33,7 @@ struct timer {
 
 /* A queue in memory that is cheaper to look at than to be woken for, while the loop is awake. */
 struct poller {
-	struct list link;
+	struct list entry;
 	bool (*poll)(struct poller *poller); /* true if it found work */
 	/* The loop is about to sleep and has dropped the poller: ask for a wake-up. */
 	void (*arm)(struct poller *poller);

@@ -117,14 +117,14 @@ void link_send(struct link *link, const void *message, size_t size,
 	frame->little_size = htole32(size);
 	frame->little_payload_size = htole32(frame->payload.size);
 	memcpy(frame->message, message, size);
-	list_append(&link->outgoing, &frame->link);
+	list_append(&link->outgoing, &frame->entry);
 	link->outgoing_count++;
 	loop_defer(link->owner.loop, &link->flush);
 }
 
 void link_drop_frame(struct link *link, struct link_frame *frame)
 {
-	list_remove(&frame->link);
+	list_remove(&frame->entry);
 	link->outgoing_count--;
 	free(frame);
 }
@@ -148,7 +148,7 @@ void link_close(struct link *link)
 
 	link->broken = true;
 	link->transport->close(link);
-	while ((frame = list_pop(&link->outgoing, struct link_frame, link)))
+	while ((frame = list_pop(&link->outgoing, struct link_frame, entry)))
 		free(frame);
 	task_cancel(&link->flush);
 	task_cancel(&link->aftermath);

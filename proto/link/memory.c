@@ -98,7 +98,7 @@ static int create_domain(struct link_memory *memory, struct ibv_context *device,
 		destroy_domain(domain);
 		return error;
 	}
-	list_append(&memory->domains, &domain->link);
+	list_append(&memory->domains, &domain->entry);
 	*result = domain;
 	return 0;
 }
@@ -110,7 +110,7 @@ int rdma_domain_get(struct link_memory *memory, struct ibv_context *device,
 
 	*result = NULL;
 	pthread_mutex_lock(&memory->lock);
-	list_for_each(domain, &memory->domains, struct rdma_domain, link) {
+	list_for_each(domain, &memory->domains, struct rdma_domain, entry) {
 		if (domain->device == device)
 			*result = domain;
 	}
@@ -134,7 +134,7 @@ void link_memory_destroy(struct link_memory *memory)
 
 	if (!memory)
 		return;
-	while ((domain = list_pop(&memory->domains, struct rdma_domain, link)))
+	while ((domain = list_pop(&memory->domains, struct rdma_domain, entry)))
 		destroy_domain(domain);
 	free(memory);
 }
@@ -153,11 +153,11 @@ int link_memory_add(struct link_memory *memory, void *base, size_t size, struct 
 			    LINK_REGIONS_MAX);
 	}
 	memory->regions[region] = (struct iovec){ base, size };
-	list_for_each_safe(domain, &memory->domains, struct rdma_domain, link) {
+	list_for_each_safe(domain, &memory->domains, struct rdma_domain, entry) {
 		error = register_region(memory, domain, region, failure);
 		/* TCP needs no registration, so this is left for the device's next link to find. */
 		if (error && !domain->links) {
-			list_remove(&domain->link);
+			list_remove(&domain->entry);
 			destroy_domain(domain);
 			error = 0;
 		}
@@ -173,7 +173,7 @@ int link_memory_add(struct link_memory *memory, void *base, size_t size, struct 
 void link_memory_remove(struct link_memory *memory, int region)
 {
 	pthread_mutex_lock(&memory->lock);
-	list_for_each(domain, &memory->domains, struct rdma_domain, link)
+	list_for_each(domain, &memory->domains, struct rdma_domain, entry)
 		deregister_region(domain, region);
 	memory->regions[region] = (struct iovec){};
 	pthread_mutex_unlock(&memory->lock);

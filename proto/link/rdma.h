@@ -11,7 +11,7 @@
 
 /* A memory's registrations with one device. It is kept for the next link. */
 struct rdma_domain {
-	struct list link;
+	struct list entry;
 	struct ibv_context *device;
 	struct ibv_context **device_hold; /* keeps librdmacm from closing the device */
 	struct ibv_pd *pd;

@@ -108,7 +108,7 @@ void rdma_queue_flush(struct link *link)
 	int error;
 
 	chain.count = 0;
-	list_for_each_safe(frame, &link->outgoing, struct link_frame, link) {
+	list_for_each_safe(frame, &link->outgoing, struct link_frame, entry) {
 		if (rdma->posted - rdma->retired + link_message_cost(link_frame_size(frame)) >
 		    RDMA_SEND_CELLS)
 			break;
@@ -237,7 +237,7 @@ static int create_completion_queue(struct rdma_link *rdma)
 	if (!rdma->cq)
 		return -1;
 	rdma->poller = (struct poller){ .poll = poll_queue, .arm = arm_queue };
-	list_init(&rdma->poller.link);
+	list_init(&rdma->poller.entry);
 	loop_add_poller(rdma->link.owner.loop, &rdma->poller);
 	return loop_watch(rdma->link.owner.loop, &rdma->notification_watch, EPOLLIN);
 }
@@ -311,7 +311,7 @@ void rdma_queue_destroy(struct rdma_link *rdma)
 	if (rdma->id && rdma->id->qp)
 		rdma_destroy_qp(rdma->id);
 	if (rdma->cq) {
-		list_remove(&rdma->poller.link);
+		list_remove(&rdma->poller.entry);
 		ibv_destroy_cq(rdma->cq);
 	}
 	if (rdma->notifications)

@@ -67,7 +67,7 @@ static size_t gather(struct tcp_link *tcp, struct iovec *vector)
 {
 	size_t count = 0, skip = tcp->sent;
 
-	list_for_each(frame, &tcp->link.outgoing, struct link_frame, link) {
+	list_for_each(frame, &tcp->link.outgoing, struct link_frame, entry) {
 		struct iovec parts[] = {
 			{ (char *)frame + offsetof(struct link_frame, little_size),
 			  HEADER_SIZE + link_frame_size(frame) },
@@ -101,7 +101,7 @@ static void send_some(struct tcp_link *tcp)
 		link->sent_at = link->owner.loop->now;
 		tcp->sent += sent;
 	}
-	while (!link->broken && (frame = list_first(&link->outgoing, struct link_frame, link)) &&
+	while (!link->broken && (frame = list_first(&link->outgoing, struct link_frame, entry)) &&
 	       tcp->sent >= whole_size(frame)) {
 		bool had_payload = frame->payload.size;
 
@@ -224,7 +224,7 @@ static void receive(struct tcp_link *tcp)
 	if (low_water != tcp->low_water)
 		set_option(tcp->watch.fd, SOL_SOCKET, SO_RCVLOWAT, low_water);
 	tcp->low_water = low_water;
-	if (low_water > 1 && !list_linked(&tcp->trickle.task.link))
+	if (low_water > 1 && !list_linked(&tcp->trickle.task.entry))
 		loop_set_timer(loop, &tcp->trickle, loop->now + TRICKLE_PERIOD);
 }
 

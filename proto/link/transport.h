@@ -5,7 +5,7 @@
 
 /* A message that waits on link->outgoing. */
 struct link_frame {
-	struct list link;
+	struct list entry;
 	struct link_payload payload;
 	/* TCP's header. The message follows without a gap, so that one iovec covers both. */
 	uint32_t little_size, little_payload_size;

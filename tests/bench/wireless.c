@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 struct message {
-	struct list link;
+	struct list entry;
 	uint64_t due;
 	size_t size;
 	uint8_t bytes[];
@@ -47,13 +47,13 @@ void far_end_say(struct wireless *wireless, const void *bytes, size_t size)
 	message->due = wireless->delay ? clock_now() + wireless->delay : 0;
 	message->size = size;
 	memcpy(message->bytes, bytes, size);
-	list_append(&wireless->arriving, &message->link);
+	list_append(&wireless->arriving, &message->entry);
 	loop_add_poller(wireless->link.owner.loop, &wireless->poller);
 }
 
 static struct message *next_due(struct wireless *wireless)
 {
-	struct message *message = list_first(&wireless->arriving, struct message, link);
+	struct message *message = list_first(&wireless->arriving, struct message, entry);
 
 	return message && message->due <= wireless->link.owner.loop->now ? message : NULL;
 }
@@ -74,7 +74,7 @@ static bool deliver(struct poller *poller)
 		link->owner.events->payload_sent(link);
 	}
 	while (!link->broken && (message = next_due(wireless))) {
-		list_remove(&message->link);
+		list_remove(&message->entry);
 		link->received_at = link->owner.loop->now;
 		link->owner.events->received(link, message->bytes, message->size);
 		free(message);
@@ -86,7 +86,7 @@ static bool deliver(struct poller *poller)
 static void arm(struct poller *poller)
 {
 	struct wireless *wireless = container_of(poller, struct wireless, poller);
-	const struct message *first = list_first(&wireless->arriving, struct message, link);
+	const struct message *first = list_first(&wireless->arriving, struct message, entry);
 
 	if (first && first->due) {
 		struct itimerspec at = { .it_value = { (time_t)(first->due / SECOND),
@@ -107,7 +107,7 @@ static void flush(struct link *link)
 {
 	struct wireless *wireless = to_wireless(link);
 
-	list_for_each_safe(frame, &link->outgoing, struct link_frame, link) {
+	list_for_each_safe(frame, &link->outgoing, struct link_frame, entry) {
 		wireless->payloads += frame->payload.size != 0;
 		far_end_hear(wireless, frame->message, link_frame_size(frame));
 		wireless->messages_heard++;
@@ -121,7 +121,7 @@ static struct wireless *start(struct link *link)
 	struct wireless *wireless = to_wireless(link);
 
 	wireless->poller = (struct poller){ .poll = deliver, .arm = arm };
-	list_init(&wireless->poller.link);
+	list_init(&wireless->poller.entry);
 	list_init(&wireless->arriving);
 	wireless->alarm =
 		(struct watch){ .fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), .ready = ring };
@@ -150,10 +150,10 @@ static void close_link(struct link *link)
 
 	if (!link->owner.loop)
 		return;
-	list_remove(&wireless->poller.link);
+	list_remove(&wireless->poller.entry);
 	loop_watch(link->owner.loop, &wireless->alarm, 0);
 	close(wireless->alarm.fd);
-	while ((message = list_pop(&wireless->arriving, struct message, link)))
+	while ((message = list_pop(&wireless->arriving, struct message, entry)))
 		free(message);
 }
 

@@ -4,8 +4,8 @@
  */
 #include <sys/stat.h>
 
-#include "client/core/listing.h"
-#include "client/core/resolve.h"
+#include "client/remote/listing.h"
+#include "client/remote/resolve.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/seal.h"
 #include "tests/simulation/files.h"
@@ -35,7 +35,7 @@ struct session {
 };
 
 struct payload {
-	struct list link;
+	struct list entry;
 	uint8_t bytes[];
 };
 
@@ -46,7 +46,7 @@ static struct key key;
 
 static void payload_sent(struct link *link)
 {
-	free(list_pop(&((struct session *)link->owner.context)->payloads, struct payload, link));
+	free(list_pop(&((struct session *)link->owner.context)->payloads, struct payload, entry));
 }
 
 static void hang_up(struct session *session)
@@ -54,7 +54,7 @@ static void hang_up(struct session *session)
 	struct payload *payload;
 
 	link_close(session->link);
-	while ((payload = list_pop(&session->payloads, struct payload, link)))
+	while ((payload = list_pop(&session->payloads, struct payload, entry)))
 		free(payload);
 	list_remove(&session->all_link);
 	free(session);
@@ -92,7 +92,7 @@ static struct link_payload lend(struct session *session, const uint8_t *data, ui
 	if (!size || session->link->kind == LINK_RDMA)
 		return (struct link_payload){};
 	payload = malloc(sizeof(*payload) + size);
-	list_append(&session->payloads, &payload->link);
+	list_append(&session->payloads, &payload->entry);
 	return (struct link_payload){ memcpy(payload->bytes, data, size), size };
 }
 

@@ -1,5 +1,5 @@
 /* The pages of a listing, from a server that may repeat, damage and forget them. */
-#include "client/core/listing.h"
+#include "client/remote/listing.h"
 
 #include <sys/stat.h>
 

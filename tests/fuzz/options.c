@@ -1,5 +1,5 @@
 /* A list of -o options. */
-#include "client/core/options.h"
+#include "client/remote/options.h"
 
 #include "tests/fuzz/fuzz.h"
 

@@ -90,7 +90,7 @@ FUZZ(input)
 	device = (struct device){ input, rdma };
 	list_init(&loop.tasks);
 	list_init(&loop.pollers);
-	list_init(&rdma->poller.link);
+	list_init(&rdma->poller.entry);
 	rdma->link.owner = (struct link_owner){ &loop, NULL, &events };
 	rdma->id = &(struct rdma_cm_id){ .qp = &(struct ibv_qp){ .context = &context } };
 	rdma->cq = &(struct ibv_cq){ .context = &context };

@@ -1,7 +1,7 @@
 /* HOST:/PATH and rail=, and so addresses. Nothing is dialled, and no name server is asked. */
 #include <netdb.h>
 
-#include "client/core/client.h"
+#include "client/remote/client.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/replace.h"
 #include "tests/support/scratch.h"

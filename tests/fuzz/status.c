@@ -1,5 +1,5 @@
 /* The text of /proc/PID/status. */
-#include "client/mount/pending.h"
+#include "client/fs/watchdog.h"
 #include "tests/fuzz/fuzz.h"
 
 FUZZ(input)

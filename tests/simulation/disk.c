@@ -1,5 +1,5 @@
 /* A disk that reads the real file, but late, in any order, and not where it has a bad sector. */
-#include "server/disk.h"
+#include "server/io/disk.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "server/query.h"
+#include "server/export/query.h"
 #include "server/worker.h"
 #include "tests/simulation/world.h"
 #include "tests/support/chance.h"

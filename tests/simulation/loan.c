@@ -6,7 +6,7 @@ static struct list loans = { &loans, &loans };
 
 bool is_on_loan(const void *bytes, size_t size)
 {
-	list_for_each(loan, &loans, struct loan, link) {
+	list_for_each(loan, &loans, struct loan, entry) {
 		if (loan->bytes < (const char *)bytes + size &&
 		    (const char *)bytes < loan->bytes + loan->size)
 			return true;
@@ -21,7 +21,7 @@ void loan_begin(struct loan *loan, const void *bytes, size_t size, bool read_onl
 			       .size = size,
 			       .read_only = read_only,
 			       .checksum = read_only ? crc32c(bytes, size) : 0 };
-	list_append(&loans, &loan->link);
+	list_append(&loans, &loan->entry);
 }
 
 void loan_end(struct loan *loan)
@@ -30,6 +30,6 @@ void loan_end(struct loan *loan)
 		return;
 	assert((!loan->read_only || crc32c(loan->bytes, loan->size) == loan->checksum) &&
 	       "a payload changed while it was being sent");
-	list_remove(&loan->link);
+	list_remove(&loan->entry);
 	loan->bytes = NULL;
 }

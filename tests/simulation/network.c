@@ -23,7 +23,7 @@ enum packet_kind {
 };
 
 struct packet {
-	struct list link;
+	struct list entry;
 	enum packet_kind kind;
 	uint64_t due;
 	int error;
@@ -59,7 +59,7 @@ static struct end *to_end(struct link *link)
 
 static void await_next(struct end *end)
 {
-	const struct packet *packet = list_first(&end->arriving, struct packet, link);
+	const struct packet *packet = list_first(&end->arriving, struct packet, entry);
 
 	if (packet && end->link.owner.loop && !end->deaf)
 		loop_set_timer(end->link.owner.loop, &end->delivery,
@@ -68,14 +68,14 @@ static void await_next(struct end *end)
 
 static struct packet *post(struct end *to, enum packet_kind kind, size_t size)
 {
-	const struct packet *last = list_last(&to->arriving, struct packet, link);
+	const struct packet *last = list_last(&to->arriving, struct packet, entry);
 	struct packet *packet = malloc(sizeof(*packet) + size);
 	uint64_t due = clock_now() + chance_scale(weather.link_delay);
 
 	*packet =
 		(struct packet){ .kind = kind,
 				 .due = MAX(due, last ? last->due : 0) + size * weather.byte_time };
-	list_append(&to->arriving, &packet->link);
+	list_append(&to->arriving, &packet->entry);
 	await_next(to);
 	return packet;
 }
@@ -84,7 +84,7 @@ static void discard(struct packet *packet)
 {
 	loan_end(&packet->source);
 	loan_end(&packet->destination);
-	list_remove(&packet->link);
+	list_remove(&packet->entry);
 	free(packet);
 }
 
@@ -133,7 +133,7 @@ static void take(struct end *end, struct packet *packet)
 	} else if (packet->kind == PACKET_MESSAGE) {
 		take_message(end, packet);
 	} else if (packet->kind == PACKET_ACKNOWLEDGED) {
-		discard(list_first(&end->unacknowledged, struct packet, link));
+		discard(list_first(&end->unacknowledged, struct packet, entry));
 		link->sent_at = link->owner.loop->now;
 		link->owner.events->payload_sent(link);
 	} else {
@@ -148,7 +148,7 @@ static void deliver(struct task *task)
 
 	while (!end->link.broken && !end->deaf &&
 	       down_until[end->link.kind][end->host] <= clock_now() &&
-	       (packet = list_first(&end->arriving, struct packet, link)) &&
+	       (packet = list_first(&end->arriving, struct packet, entry)) &&
 	       packet->due <= clock_now()) {
 		if (packet->kind == PACKET_MESSAGE)
 			end->link.received_at = end->link.owner.loop->now;
@@ -156,7 +156,7 @@ static void deliver(struct task *task)
 			begin_payload(end, packet);
 			continue;
 		}
-		list_remove(&packet->link);
+		list_remove(&packet->entry);
 		take(end, packet);
 		free(packet);
 	}
@@ -180,8 +180,8 @@ static void cut(struct end *end)
 	news->error = -ECONNRESET;
 	news->due = clock_now() + chance_scale(NEWS_DELAY);
 	if (chance_one_in(2)) {
-		list_remove(&news->link);
-		list_prepend(&end->arriving, &news->link);
+		list_remove(&news->entry);
+		list_prepend(&end->arriving, &news->entry);
 		await_next(end);
 	}
 }
@@ -221,7 +221,7 @@ static void flush(struct link *link)
 {
 	struct end *end = to_end(link);
 
-	list_for_each_safe(frame, &link->outgoing, struct link_frame, link) {
+	list_for_each_safe(frame, &link->outgoing, struct link_frame, entry) {
 		struct end *peer = end->peer;
 
 		if (frame->payload.size) {
@@ -229,7 +229,7 @@ static void flush(struct link *link)
 
 			loan_begin(&receipt->source, frame->payload.bytes, frame->payload.size,
 				   true);
-			list_append(&end->unacknowledged, &receipt->link);
+			list_append(&end->unacknowledged, &receipt->entry);
 		}
 		if (peer)
 			transmit(peer, frame);
@@ -293,11 +293,11 @@ static void close_link(struct link *link)
 {
 	struct end *end = to_end(link);
 
-	list_for_each_safe(packet, &end->arriving, struct packet, link) {
+	list_for_each_safe(packet, &end->arriving, struct packet, entry) {
 		land(packet, 0, packet->payload_size);
 		discard(packet);
 	}
-	list_for_each_safe(receipt, &end->unacknowledged, struct packet, link)
+	list_for_each_safe(receipt, &end->unacknowledged, struct packet, entry)
 		discard(receipt);
 	if (end->peer) {
 		end->peer->peer = NULL;

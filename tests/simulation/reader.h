@@ -1,7 +1,7 @@
 /* A user of a queue. It makes one random request after another, and judges each outcome. */
 #pragma once
 
-#include "client/core/listing.h"
+#include "client/remote/listing.h"
 #include "tests/simulation/files.h"
 
 #define READER_BUFFER_SIZE (3 * MIB)

@@ -56,7 +56,7 @@ REPLACE(void, loop_destroy, struct loop *loop)
 
 static uint64_t work_due(const struct loop *loop)
 {
-	const struct timer *timer = list_first(&loop->timers, struct timer, task.link);
+	const struct timer *timer = list_first(&loop->timers, struct timer, task.entry);
 
 	if (!list_empty(&loop->tasks) || !list_empty(&loop->mail))
 		return now;

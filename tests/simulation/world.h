@@ -39,7 +39,7 @@ void network_assert_idle(void);
 
 /* loan.c: memory that the disk or a link is using. Loans must not overlap. */
 struct loan {
-	struct list link;
+	struct list entry;
 	const char *bytes; /* NULL unless it is running */
 	size_t size;
 	bool read_only; /* then its bytes must not change either */

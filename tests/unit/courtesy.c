@@ -1,5 +1,5 @@
 /* How far streams give way to small reads. */
-#include "client/mount/courtesy.h"
+#include "client/cache/courtesy.h"
 
 #include "proto/base/clock.h"
 #include "tests/unit/unit.h"

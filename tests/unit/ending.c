@@ -1,5 +1,5 @@
 /* When a short reply to the page cache is safe. */
-#include "client/mount/ending.h"
+#include "client/fs/ending.h"
 
 #include "proto/base/clock.h"
 #include "tests/unit/unit.h"

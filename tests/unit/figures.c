@@ -1,5 +1,5 @@
 /* Reports: names of any bytes, the way through JSON, and what a hostile server may send. */
-#include "proto/base/figures.h"
+#include "proto/stats/figures.h"
 
 #include "tests/unit/unit.h"
 

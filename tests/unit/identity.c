@@ -1,5 +1,5 @@
 /* Identities. */
-#include "server/identity.h"
+#include "server/export/identity.h"
 
 #include <sys/resource.h>
 #include <sys/sysmacros.h>

@@ -1,7 +1,7 @@
 /* Which lookups count as the second try of a refused open. */
-#include "client/mount/intent.h"
+#include "client/fs/intent.h"
 
-#include "client/mount/inode.h"
+#include "client/fs/node.h"
 #include "proto/base/clock.h"
 #include "tests/unit/unit.h"
 

@@ -1,5 +1,5 @@
 /* Gathering the names of a directory from a server that may forget where it was. */
-#include "client/core/listing.h"
+#include "client/remote/listing.h"
 
 #include "tests/unit/unit.h"
 

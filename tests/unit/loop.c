@@ -119,7 +119,7 @@ TEST(what_arrives_just_before_the_arming_is_not_slept_on)
 	struct poller poller = { .poll = poll_queue, .arm = arrive_while_arming };
 
 	begin(0);
-	list_init(&poller.link);
+	list_init(&poller.entry);
 	loop_add_poller(&loop, &poller);
 	loop_turn(&loop, 0);
 	assert_false(delivered);
@@ -140,7 +140,7 @@ TEST(a_task_deferred_by_the_arming_is_not_slept_on)
 	struct poller poller = { .poll = poll_queue, .arm = defer_while_arming };
 
 	begin(0);
-	list_init(&poller.link);
+	list_init(&poller.entry);
 	loop_add_poller(&loop, &poller);
 	loop_turn(&loop, clock_now() + SECOND);
 	assert_string_equal(order, "1");

@@ -1,5 +1,5 @@
 /* Lists of -o options, and through them each kind of setting. */
-#include "client/core/options.h"
+#include "client/remote/options.h"
 
 #include "proto/link/link.h"
 #include "tests/unit/unit.h"

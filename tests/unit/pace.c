@@ -1,5 +1,5 @@
 /* The pace, against a path of a given rate and delay. */
-#include "client/mount/pace.h"
+#include "client/cache/pace.h"
 
 #include "proto/base/clock.h"
 #include "tests/unit/unit.h"

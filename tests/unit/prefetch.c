@@ -2,8 +2,8 @@
  * The mount's reads, read-ahead and slots together. The test is the kernel on one side and the
  * queue on the other, through the linker's --wrap, and it notes what each slot would hold.
  */
-#include "client/mount/file.h"
-#include "client/mount/operations.h"
+#include "client/fs/file.h"
+#include "client/fs/operations.h"
 #include "tests/support/replace.h"
 #include "tests/unit/unit.h"
 

@@ -1,5 +1,5 @@
 /* How a range is cut: into reads for the wire, and those into pieces for the drive. */
-#include "server/disk.h"
+#include "server/io/disk.h"
 #include "tests/unit/unit.h"
 
 static bool within_one(uint64_t unit, uint64_t offset, uint64_t length)

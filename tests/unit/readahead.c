@@ -1,5 +1,5 @@
 /* The read-ahead policy, against readers of several habits and with slots to spare. */
-#include "client/mount/readahead.h"
+#include "client/cache/readahead.h"
 
 #include "proto/wire.h"
 #include "tests/unit/unit.h"

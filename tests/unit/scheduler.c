@@ -1,5 +1,5 @@
 /* Who gets a worker's next slot. */
-#include "server/scheduler.h"
+#include "server/io/scheduler.h"
 
 #include "tests/unit/unit.h"
 

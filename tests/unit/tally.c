@@ -1,5 +1,5 @@
 /* Histograms, and the bounded tables of tallies. */
-#include "proto/base/tally.h"
+#include "proto/stats/tally.h"
 
 #include <pthread.h>
 

@@ -1,0 +1,89 @@
+/*
+ * A client is one server as this process knows it: its addresses, the key, the options, and the
+ * buffers that it may write to. Requests go through queues (queue.h), which share the client.
+ * Any thread may call.
+ */
+#pragma once
+
+#include "client/remote/options.h"
+#include "proto/auth.h"
+#include "proto/link/link.h"
+#include "proto/stats/tally.h"
+
+#define RAILS_MAX (1 + SETTING_TEXTS_MAX)
+#define RAIL_ADDRESSES_MAX 4
+
+struct client_counters {
+	CLIENT_COUNTERS(METRIC_COUNTER)
+	struct tally rails[RAILS_MAX];
+};
+
+/* What the log last said of a rail. The first two are the kinds of link. */
+enum route_state {
+	ROUTE_RDMA = LINK_RDMA,
+	ROUTE_TCP = LINK_TCP,
+	ROUTE_DOWN,
+	ROUTE_UNTRIED
+};
+
+/* One way to the server. Each queue has a rail of its own along it. */
+struct route {
+	char *name;
+	union address remote[RAIL_ADDRESSES_MAX], local; /* a name may have several addresses */
+	unsigned remote_count;
+
+	/* Changed under the client's lock. */
+	_Atomic enum route_state state;
+	atomic_uint
+		outages; /* lets all connections that one outage breaks share one line in the log */
+	_Atomic uint64_t lost_at;
+	bool trusted; /* known to lead to our server, so believed when it says that it restarted */
+	bool fallback_explained;
+};
+
+struct client {
+	struct options options;
+	char *source; /* as the user gave it */
+	char *path;   /* after HOST:/ */
+	struct key key;
+	struct link_memory *memory;
+
+	struct route routes[RAILS_MAX]; /* the first is HOST */
+	unsigned route_count;
+
+	pthread_mutex_t lock;
+	struct wire_identity instance;
+	atomic_bool instance_known;
+	counter reconnects;
+};
+
+/* Whether @source is HOST:/PATH. */
+int client_check_source(const char *source, struct failure *failure);
+
+/* Takes over @options, also if it fails. Resolves names and reads the key, but does not connect. */
+int client_create(struct client **client, const char *source, struct options *options,
+		  struct failure *failure);
+/* Its queues must be gone. */
+void client_destroy(struct client *client);
+
+/* Lets the server write to @base. Returns the region for requests whose buffers lie there. */
+int client_register(struct client *client, void *base, size_t size, struct failure *failure);
+void client_unregister(struct client *client, int region);
+
+/* Once connected: shrinks *@size to the buffers that may be pinned beside that many queues. */
+int client_fit_memlock(const struct client *client, unsigned queue_count, size_t *size,
+		       struct failure *failure);
+
+/* The best that any rail has at present. */
+enum route_state client_state(const struct client *client);
+const char *route_state_name(enum route_state state);
+
+/* For rails: a connection has been admitted. -EXDEV if it reached some other server. */
+int client_connection_up(struct client *client, struct route *route, enum link_kind kind,
+			 const struct wire_identity *instance, unsigned *outages);
+/* Whether HOST has come to lead elsewhere since a connection on @route reached @instance. */
+bool client_has_moved(struct client *client, const struct route *route,
+		      const struct wire_identity *instance);
+void client_connection_lost(struct client *client, struct route *route, enum link_kind kind,
+			    unsigned outages, const char *cause);
+void client_explain_fallback(struct client *client, struct route *route, const char *cause);
