@@ -7,10 +7,10 @@ declare -A groups=(
 	[build]="build-essential meson pkg-config libfuse3-dev fuse3 liburing-dev libibverbs-dev
 		librdmacm-dev ibverbs-providers libssl-dev libisal-dev libnuma-dev libjson-c-dev
 		uthash-dev iproute2 libinih-dev libsystemd-dev libmicrohttpd-dev scdoc"
-	[test]="libcmocka-dev python3-pytest python3-numpy clang libclang-rt-14-dev fio nftables
-		iproute2 acl rsync git strace xfsprogs btrfs-progs e2fsprogs dmsetup procps
-		python3-seccomp prometheus util-linux-extra
-		openssh-client dropbear-bin"
+	[test]="libcmocka-dev python3-pytest python3-pytest-xdist python3-numpy python3-seccomp
+		clang libclang-rt-14-dev fio nftables iproute2 acl attr rsync git strace xfsprogs
+		btrfs-progs e2fsprogs dmsetup procps prometheus util-linux-extra openssh-client
+		dropbear-bin"
 	[guest]="qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers"
 	[install]="debhelper lintian libmicrohttpd-dev bash-completion man-db systemd autofs tini"
 	[cluster]="slurmctld slurmd slurm-client munge podman buildah crun mmdebstrap rpm openssl"

@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("support")
 
 from support import machine  # noqa: E402
 from support.drives import eight_drives  # noqa: E402
+from support.namespaces import keep_mounts_private  # noqa: E402
 from support.rig import Rig  # noqa: E402
 from support.waiting import time_limit  # noqa: E402
 
@@ -28,6 +29,7 @@ def pytest_sessionstart():
     if not (machine.BUILD / "penstockd").exists():
         pytest.exit(f"no penstockd in {machine.BUILD}: build it, or set PENSTOCK_BUILD", 2)
     os.umask(0o022)
+    keep_mounts_private()
     # Unwind as for Ctrl-C, so that the rigs are taken down.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
@@ -35,6 +37,7 @@ def pytest_sessionstart():
 def pytest_collection_modifyitems(config, items):
     unwanted = {"guest": not machine.IN_GUEST, "host": machine.IN_GUEST,
                 "heavy": not config.getoption("--heavy"), "unsanitized": machine.is_sanitized(),
+                "sees_callers": machine.IN_CONTAINER,
                 "one_kernel": machine.IN_GUEST and os.uname().release.startswith("6.1.")}
     unwanted.update({stage: stage != config.option.markexpr for stage in ("install", "cluster")})
 
@@ -68,6 +71,21 @@ def pytest_runtest_makereport():
         report.sections.append(("daemons", "".join(rig.logs() for rig in Rig.living)))
 
 
+def encodable(value):
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {key: encodable(each) for key, each in value.items()}
+    return type(value)(map(encodable, value)) if isinstance(value, (list, tuple)) else value
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_report_to_serializable():
+    """A worker can send only UTF-8, and some tests use names that are not."""
+    outcome = yield
+    outcome.force_result(encodable(outcome.get_result()))
+
+
 @pytest.fixture(autouse=True)
 def shared_daemons_survive():
     """Blame the test that brought a shared daemon down, not the last one to use it."""
@@ -79,6 +97,7 @@ def shared_daemons_survive():
 @pytest.fixture(scope="session")
 def new_rig():
     with Rig(os.environ.get("TMPDIR", "/var/tmp"), None) as root:
+        root.admit_containers()
         # Copies, which other users can reach and which a rebuild leaves alone.
         for program in "penstock", "penstockd", "mount.penstock":
             shutil.copy(machine.BUILD / program, root.path)

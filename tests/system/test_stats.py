@@ -69,6 +69,7 @@ def read_pieces(path, count):
             read_at(file, 4 * KIB, index * 64 * KIB)
 
 
+@pytest.mark.sees_callers
 def test_both_ends_count_every_read(rig, exports):
     server = rig.serve(*exports, "--workers", 2, "--memory", "8M")
     mount = rig.mount(server, threads=2, depth=4)
@@ -222,6 +223,7 @@ def busy_mount(module_rig, server):
 
 
 @heavy_in_guest
+@pytest.mark.sees_callers
 def test_the_table_shows_rates_and_no_escapes(rig, server, busy_mount):
     def table(*target):
         result = rig.run("penstock", "stats", *target, "--interval", 0.3)

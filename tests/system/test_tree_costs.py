@@ -47,6 +47,7 @@ def test_a_small_file_costs_one_round_trip_once_its_name_is_known(rig, server):
     assert growth["read_bytes"] == FILES * FILE_SIZE
 
 
+@pytest.mark.sees_callers
 def test_a_loader_pays_one_round_trip_for_a_name_that_is_not_known(rig, server, tree):
     mount = rig.mount(server, "/tree/samples", attr_timeout=600)
     with mount.counting() as growth:
@@ -81,6 +82,7 @@ def test_a_reader_that_stats_first_fetches_little_twice(rig, server, tree):
     assert growth["read_bytes"] <= 1.3 * FILES * FILE_SIZE
 
 
+@pytest.mark.sees_callers
 def test_only_walkers_that_stat_get_attributes(rig):
     source, folders, files = rig.directory(), 12, scaled(50, 20)
     for number in range(folders):

@@ -101,6 +101,7 @@ def resume_until_blocked(readers):
 
 
 @outages
+@pytest.mark.sees_callers
 def test_waiting_readers_can_be_killed_and_the_mount_unmounted(rig, exports, outage):
     mount = rig.share(*exports)
     readers = paused_readers(rig, mount)
@@ -116,6 +117,7 @@ def test_waiting_readers_can_be_killed_and_the_mount_unmounted(rig, exports, out
 
 
 @outages
+@pytest.mark.sees_callers
 def test_a_handled_signal_fails_no_request(rig, exports, outage):
     mount = rig.share(*exports)
     readers = paused_readers(rig, mount)

@@ -2,8 +2,9 @@
 
 import contextlib
 import ctypes
+import functools
+import itertools
 import os
-import random
 import re
 import signal
 import socket
@@ -11,20 +12,34 @@ import subprocess
 from pathlib import Path
 
 from .machine import PATIENCE
+from .namespaces import libc
 from .processes import Process
 from .waiting import wait_for
 
-libc = ctypes.CDLL(None, use_errno=True)
 MNT_FORCE, MNT_DETACH = 1, 2
+# Below the ephemeral range, so that no client takes a server's port while it restarts.
+PORT_BLOCKS = range(12000, 32000, 400)
+
+
+@functools.cache
+def own_ports():
+    """Claim a block of ports until this process ends. The claim is an abstract socket, which
+    every run that shares our network sees."""
+    claim = socket.socket(socket.AF_UNIX)
+    for first in PORT_BLOCKS:
+        with contextlib.suppress(OSError):
+            claim.bind(f"\0penstock-test-ports-{first}")
+            claim.detach()
+            return itertools.cycle(range(first, first + PORT_BLOCKS.step))
+    raise AssertionError("other runs have claimed every block of ports")
 
 
 def free_port():
-    """A port below the ephemeral range, where no client takes it while a server restarts."""
-    while True:
-        port = random.SystemRandom().randrange(20000, 32000)
+    for port in itertools.islice(own_ports(), PORT_BLOCKS.step):
         with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
+            probe.bind(("", port))
             return port
+    raise AssertionError("every port of our block is in use")
 
 
 def mount_entry(path):

@@ -7,6 +7,7 @@ import signal
 import sys
 
 from .machine import BUILD
+from .namespaces import keep_mounts_private
 from .rig import Rig
 
 
@@ -17,7 +18,9 @@ def lone_rig():
     if not (BUILD / "penstockd").exists():
         sys.exit(f"no penstockd in {BUILD}: build it, or set PENSTOCK_BUILD")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    keep_mounts_private()
     with Rig(os.environ.get("TMPDIR", "/var/tmp"), None) as rig:
+        rig.admit_containers()
         rig.programs = rig.path
         for program in "penstock", "penstockd":
             shutil.copy(BUILD / program, rig.path)

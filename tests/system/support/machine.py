@@ -11,6 +11,8 @@ IN_GUEST = "PENSTOCK_RDMA_ADDRESSES" in os.environ
 ADDRESSES = os.environ.get("PENSTOCK_RDMA_ADDRESSES", "127.0.0.1 127.0.0.2").split()
 ADDRESS = ADDRESSES[0]
 TRANSPORT = "rdma" if IN_GUEST else "tcp"
+# Every rig.mount() runs in a PID namespace of its own, where it cannot see its callers.
+IN_CONTAINER = os.environ.get("PENSTOCK_CONTAINER") == "1"
 NVME = os.environ.get("PENSTOCK_NVME", "").split()
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30

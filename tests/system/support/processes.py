@@ -26,20 +26,20 @@ def run(*command, text=True, **arguments):
     return os.fsdecode(result.stdout) if text else result.stdout
 
 
-def confine(user=None, limits=None, prepare=None):
-    """Make a preexec_fn that sets {resource: limit}, calls prepare() and becomes `user`."""
+def confine(user=None, limits=None, *steps):
+    """Make a preexec_fn that sets {resource: limit}, calls the steps and becomes `user`."""
     def enter():
         for kind, limit in (limits or {}).items():
             resource.setrlimit(kind, (limit, limit))
-        if prepare:
-            prepare()
+        for step in steps:
+            step()
         if user is not None:
             os.setgroups([])
             os.setgid(user)
             os.setuid(user)
 
     # Without a preexec_fn, subprocess uses vfork, which is far cheaper in the guest.
-    return enter if user is not None or limits or prepare else None
+    return enter if user is not None or limits or steps else None
 
 
 @contextlib.contextmanager

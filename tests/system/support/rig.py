@@ -7,6 +7,7 @@ our programs ended uncleanly or drew a sanitizer's report.
 
 Wherever a program is started, `user=UID`, `limits={RLIMIT_...: N}`, `prepare=FUNCTION` (called
 in the child), `prefix=[COMMAND...]` and `env={...}` say how; for mount() they go in `how`.
+`contained=True` gives the program a PID namespace and a /proc of its own, as a container does.
 """
 
 import contextlib
@@ -23,7 +24,8 @@ from pathlib import Path
 from .daemons import (MNT_DETACH, MNT_FORCE, Mount, Server, free_port, host_name, mount_entry,
                       option_words, unmount)
 from .data import sparse_file
-from .machine import ADDRESS, MIB, PATIENCE, TRANSPORT, scaled
+from .machine import ADDRESS, IN_CONTAINER, MIB, PATIENCE, TRANSPORT, scaled
+from .namespaces import mount_own_proc, next_child_in_new_pid_namespace, share_mounts_below
 from .processes import Forked, confine, run
 from .proxy import Proxy
 
@@ -99,6 +101,11 @@ class Rig:
         self.defer(lambda: mount_entry(path) and unmount(path, MNT_FORCE | MNT_DETACH))
         return path
 
+    def admit_containers(self):
+        """Let what a contained program mounts below our path show outside its container."""
+        share_mounts_below(self.path)
+        self.defer(unmount, self.path, MNT_DETACH)
+
     def file_system(self, kind, path=None, options="defaults", size=None):
         """Mount a new, empty file system and return its root."""
         source = kind
@@ -112,16 +119,18 @@ class Rig:
     # Processes
 
     def popen(self, program, *arguments, user=None, limits=None, prepare=None, prefix=(),
-              env=None, **streams):
+              env=None, contained=False, **streams):
         """Start penstock or penstockd, and leave it to the caller."""
         reporting = f"log_path={self._reports}/report:halt_on_error=1:exitcode=99"
         environment = {**os.environ, **(env or {})}
         for name in "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS":
             environment[name] = f"{reporting}:print_stacktrace=1:{environment.get(name, '')}"
         streams.setdefault("stdin", subprocess.DEVNULL)
-        return subprocess.Popen([*map(str, [*prefix, self.programs / program, *arguments])],
-                                env=environment, preexec_fn=confine(user, limits, prepare),
-                                **streams)
+        steps = [step for step in (contained and mount_own_proc, prepare) if step]
+        with next_child_in_new_pid_namespace() if contained else contextlib.nullcontext():
+            return subprocess.Popen([*map(str, [*prefix, self.programs / program, *arguments])],
+                                    env=environment, preexec_fn=confine(user, limits, *steps),
+                                    **streams)
 
     def run(self, *command, timeout=PATIENCE, text=True, **how):
         """Run penstock or penstockd to its end, whatever its status, and return the result."""
@@ -182,10 +191,11 @@ class Rig:
         source, options = self._reach(server, path, options)
         return [source, *option_words(options)]
 
-    def mount(self, server, path="/", *, at=None, how=None, expect=None, **options):
+    def mount(self, server, path="/", *, at=None, how=None, expect=None, contained=IN_CONTAINER,
+              **options):
         """Mount with these -o options, and check that the transport is the one to `expect`:
         the machine's, unless an option or a proxy says otherwise."""
-        how = how or {}
+        how = {"contained": contained, **(how or {})}
         if "depth" not in options:
             options.setdefault("memory", BUFFERS)
         source, options = self._reach(server, path, options)
