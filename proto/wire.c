@@ -10,6 +10,13 @@
 #define MAGIC 0x4b545350 /* "PSTK" */
 #define SEAL_SIZE sizeof(uint32_t)
 
+/* The byte of the operation has room above it for the flags from 256 on. */
+#define OPERATION_BITS 5
+#define KNOWN_FLAGS (2 * WIRE_HELD - 1)
+/* These say that the fields of WIRE_CAN_VOUCH follow, so that decoding needs no context. */
+#define PERMISSIONS_FOLLOW 0x80000000U /* among the flags of attributes */
+#define DIGESTS_FOLLOW 0x80            /* in the body byte of a reply */
+
 /* A status on the wire is an index here. Append only. */
 static const int status_errors[] = {
 	0,      EIO,   ENOENT, ENOTDIR, EISDIR,     EACCES,   ELOOP,       ENAMETOOLONG,
@@ -97,6 +104,29 @@ static bool type_valid(uint32_t mode)
 	       S_ISFIFO(mode) || S_ISSOCK(mode);
 }
 
+/* A field that is absent reads as 0. */
+#define code_optional(cursor, field, present)        \
+	do {                                         \
+		if (present)                         \
+			code_integer(cursor, field); \
+		else if (!(cursor)->writing)         \
+			(field) = 0;                 \
+	} while (0)
+
+static void code_flags_and_permissions(struct cursor *cursor, struct wire_attributes *attributes)
+{
+	uint32_t flags = 0;
+
+	if (cursor->writing)
+		flags = (attributes->flags & ~PERMISSIONS_FOLLOW) |
+			(attributes->permissions ? PERMISSIONS_FOLLOW : 0);
+	code_integer(cursor, flags);
+	if (!cursor->writing)
+		attributes->flags = flags & ~PERMISSIONS_FOLLOW;
+	code_optional(cursor, attributes->permissions, flags & PERMISSIONS_FOLLOW);
+	cursor->bad |= (flags & PERMISSIONS_FOLLOW) && !attributes->permissions;
+}
+
 static void code_attributes(struct cursor *cursor, struct wire_attributes *attributes)
 {
 	code_bytes(cursor, &attributes->identity, sizeof(attributes->identity));
@@ -112,7 +142,7 @@ static void code_attributes(struct cursor *cursor, struct wire_attributes *attri
 	code_integer(cursor, attributes->group);
 	code_integer(cursor, attributes->device_major);
 	code_integer(cursor, attributes->device_minor);
-	code_integer(cursor, attributes->flags);
+	code_flags_and_permissions(cursor, attributes);
 	cursor->bad |= attributes->size > INT64_MAX;
 	cursor->bad |= !(attributes->flags & WIRE_TYPE_ONLY) && !type_valid(attributes->mode);
 }
@@ -149,17 +179,26 @@ static int code_hello(struct cursor *cursor, struct wire_hello *hello)
 	code_integer(cursor, hello->dialled_port);
 	code_integer(cursor, hello->window);
 	code_integer(cursor, hello->traffic_class);
+	code_optional(cursor, hello->capabilities,
+		      cursor->writing ? hello->capabilities != 0
+				      : cursor->left >= sizeof(hello->capabilities));
 	return cursor->bad ? -EPROTO : 0; /* later versions may add fields */
 }
 
 static int code_challenge(struct cursor *cursor, struct wire_challenge *challenge)
 {
+	bool longer;
+
 	if (!code_versions(cursor, &challenge->oldest_version, &challenge->newest_version))
 		return -EPROTONOSUPPORT;
 	code_integer(cursor, challenge->version);
 	code_integer(cursor, challenge->window);
 	code_bytes(cursor, challenge->nonce, sizeof(challenge->nonce));
 	code_bytes(cursor, &challenge->instance, sizeof(challenge->instance));
+	longer = cursor->writing ? challenge->hold_milliseconds : cursor->left;
+	code_optional(cursor, challenge->capabilities, longer);
+	code_optional(cursor, challenge->hold_milliseconds, longer);
+	cursor->bad |= longer && !challenge->hold_milliseconds;
 	cursor->bad |= challenge->version < WIRE_VERSION_OLDEST;
 	cursor->bad |= challenge->version > WIRE_VERSION_NEWEST;
 	return finish_reading(cursor);
@@ -172,19 +211,49 @@ static void code_proof(struct cursor *cursor, struct wire_proof *proof)
 	cursor->bad |= proof->verdict > WIRE_FULL;
 }
 
+static void code_operation_and_flags(struct cursor *cursor, struct wire_request *request)
+{
+	uint8_t first = 0, second = 0;
+
+	if (cursor->writing) {
+		first = request->operation | request->flags >> 8 << OPERATION_BITS;
+		second = request->flags;
+	}
+	code_integer(cursor, first);
+	code_integer(cursor, second);
+	if (!cursor->writing) {
+		request->operation = first % (1 << OPERATION_BITS);
+		request->flags = first >> OPERATION_BITS << 8 | second;
+	}
+}
+
+static void code_path_or_identities(struct cursor *cursor, struct wire_request *request)
+{
+	const size_t each = sizeof(struct wire_identity);
+
+	if (cursor->writing) {
+		code_text(cursor, &request->path, request->path_length);
+		if (request->identity_count)
+			code_bytes(cursor, (void *)request->identities,
+				   request->identity_count * each);
+		return;
+	}
+	request->identity_count = request->operation == WIRE_RENEW ? cursor->left / each : 0;
+	request->identities = (void *)advance(cursor, request->identity_count * each);
+	request->path_length = cursor->left;
+	code_text(cursor, &request->path, request->path_length);
+}
+
 static void code_request(struct cursor *cursor, struct wire_request *request)
 {
-	code_integer(cursor, request->operation);
-	code_integer(cursor, request->flags);
+	code_operation_and_flags(cursor, request);
 	code_integer(cursor, request->tag);
 	code_bytes(cursor, &request->identity, sizeof(request->identity));
 	code_integer(cursor, request->offset);
 	code_integer(cursor, request->length);
 	code_integer(cursor, request->remote_key);
 	code_integer(cursor, request->remote_address);
-	if (!cursor->writing)
-		request->path_length = cursor->left;
-	code_text(cursor, &request->path, request->path_length);
+	code_path_or_identities(cursor, request);
 }
 
 static uint8_t status_of(int error)
@@ -200,16 +269,26 @@ static uint8_t status_of(int error)
 
 static void code_reply(struct cursor *cursor, struct wire_reply *reply)
 {
-	uint8_t status = cursor->writing ? status_of(reply->error) : 0;
+	uint8_t status = 0, body = 0;
 
+	if (cursor->writing) {
+		status = status_of(reply->error);
+		body = reply->body |
+		       (reply->version || reply->path_permissions ? DIGESTS_FOLLOW : 0);
+	}
 	code_integer(cursor, status);
-	if (!cursor->writing)
+	code_integer(cursor, body);
+	if (!cursor->writing) {
 		reply->error = status < ARRAY_SIZE(status_errors) ? -status_errors[status] : -EIO;
-	code_integer(cursor, reply->body);
+		reply->body = body & ~DIGESTS_FOLLOW;
+	}
 	code_integer(cursor, reply->tag);
 	code_integer(cursor, reply->length);
 	code_integer(cursor, reply->checksum);
 	code_integer(cursor, reply->position);
+	code_optional(cursor, reply->version, body & DIGESTS_FOLLOW);
+	code_optional(cursor, reply->path_permissions, body & DIGESTS_FOLLOW);
+	cursor->bad |= (body & DIGESTS_FOLLOW) && !reply->version && !reply->path_permissions;
 	if (reply->body == WIRE_BODY_ATTRIBUTES)
 		code_attributes(cursor, &reply->attributes);
 	else if (reply->body == WIRE_BODY_SPACE)
@@ -226,6 +305,21 @@ static void code_entry(struct cursor *cursor, struct wire_entry *entry)
 	if (!cursor->writing)
 		entry->name_length = name_length;
 	code_text(cursor, &entry->name, name_length);
+}
+
+static void code_xattr(struct cursor *cursor, struct wire_xattr *xattr)
+{
+	uint8_t name_length = cursor->writing ? xattr->name_length : 0;
+	uint32_t value_length = cursor->writing ? xattr->value_length : 0;
+	const char *value = cursor->writing ? xattr->value : NULL;
+
+	code_integer(cursor, name_length);
+	code_integer(cursor, value_length);
+	code_text(cursor, &xattr->name, name_length);
+	code_text(cursor, &value, value_length);
+	if (!cursor->writing)
+		*xattr = (struct wire_xattr){ xattr->name, name_length, value, value_length };
+	cursor->bad |= value_length > WIRE_XATTR_VALUE_MAX;
 }
 
 /* Requests and replies start with the CRC32C of their rest: one bad bit could misplace data. */
@@ -251,6 +345,36 @@ bool wire_name_valid(const char *name, size_t length)
 	       !memchr(name, '\0', length) && (length > 2 || memcmp(name, "..", length) != 0);
 }
 
+static bool is_in_namespace(const char *name, size_t length, const char *prefix)
+{
+	return length > strlen(prefix) && !memcmp(name, prefix, strlen(prefix));
+}
+
+static bool is_named(const char *name, size_t length, const char *wanted)
+{
+	return length == strlen(wanted) && !memcmp(name, wanted, length);
+}
+
+bool wire_xattr_served(const char *name, size_t length)
+{
+	if (length > WIRE_NAME_MAX || memchr(name, '\0', length))
+		return false;
+	return is_in_namespace(name, length, "user.") ||
+	       is_in_namespace(name, length, "trusted.") ||
+	       is_named(name, length, WIRE_ACCESS_ACL) || is_named(name, length, WIRE_DEFAULT_ACL);
+}
+
+uint32_t wire_request_needs(const struct wire_request *request)
+{
+	uint32_t needs = request->flags & WIRE_WALK ? WIRE_CAN_VOUCH : 0;
+
+	if ((request->flags & WIRE_HELD) || request->operation == WIRE_RENEW)
+		needs |= WIRE_CAN_HOLD;
+	if (request->operation == WIRE_XATTRS)
+		needs |= WIRE_CAN_XATTRS;
+	return needs;
+}
+
 static bool path_valid(const char *path, size_t length)
 {
 	const char *end = path + length, *slash;
@@ -267,8 +391,11 @@ static bool path_valid(const char *path, size_t length)
 static bool request_valid(const struct wire_request *request)
 {
 	if (!request->operation || request->operation >= WIRE_OPERATION_END ||
-	    request->length > WIRE_BLOCK_SIZE)
+	    (request->flags & ~KNOWN_FLAGS) || request->length > WIRE_BLOCK_SIZE)
 		return false;
+	if (request->operation == WIRE_RENEW)
+		return request->identity_count && request->identity_count <= WIRE_RENEW_MAX &&
+		       !request->path_length;
 	if (request->operation != WIRE_LIST && request->offset > INT64_MAX)
 		return false;
 	if ((request->operation == WIRE_READ || request->operation == WIRE_OPEN) &&
@@ -325,6 +452,14 @@ size_t wire_encode_entry(void *bytes, const struct wire_entry *entry)
 	return written(&cursor);
 }
 
+size_t wire_encode_xattr(void *bytes, const struct wire_xattr *xattr)
+{
+	struct cursor cursor = writer(bytes);
+
+	code_xattr(&cursor, (struct wire_xattr *)xattr);
+	return written(&cursor);
+}
+
 int wire_decode_hello(const void *bytes, size_t size, struct wire_hello *hello)
 {
 	struct cursor cursor = reader(bytes, size);
@@ -375,6 +510,16 @@ int wire_decode_entry(const void *bytes, size_t size, struct wire_entry *entry)
 
 	code_entry(&cursor, entry);
 	if (cursor.bad || !wire_name_valid(entry->name, entry->name_length))
+		return -EPROTO;
+	return (int)(size - cursor.left);
+}
+
+int wire_decode_xattr(const void *bytes, size_t size, struct wire_xattr *xattr)
+{
+	struct cursor cursor = reader(bytes, size);
+
+	code_xattr(&cursor, xattr);
+	if (cursor.bad || !wire_xattr_served(xattr->name, xattr->name_length))
 		return -EPROTO;
 	return (int)(size - cursor.left);
 }

@@ -198,7 +198,8 @@ static int take_request(struct session *session, const void *message, size_t siz
 	if (error)
 		return error;
 	session->window_used += cost;
-	if (session->window_used > session->connection->window)
+	if (session->window_used > session->connection->window ||
+	    (wire_request_needs(&request) & ~session->capabilities))
 		return -EPROTO;
 	return job_start(session, &request, cost);
 }

@@ -24,6 +24,7 @@ struct session {
 
 	struct auth_transcript transcript;
 	struct wire_hello hello;
+	uint32_t capabilities;
 	struct access access;
 
 	struct list jobs, streams;

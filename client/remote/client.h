@@ -47,6 +47,10 @@ struct client {
 	char *path;   /* after HOST:/ */
 	struct key key;
 	struct link_memory *memory;
+	/* Capabilities without which a server is refused. Set them before making a queue. */
+	uint32_t needs;
+	/* How long the server keeps an unused file open, in nanoseconds; 0 without any needs. */
+	_Atomic uint64_t hold_time;
 
 	struct route routes[RAILS_MAX]; /* the first is HOST */
 	unsigned route_count;

@@ -79,6 +79,7 @@ static void send_hello(struct link *link)
 		.dialled_port = address_port(&link->remote),
 		.window = link->window,
 		.traffic_class = connection->queue->client->options.tos,
+		.capabilities = connection->queue->client->needs,
 	};
 	uint8_t message[WIRE_HANDSHAKE_MAX];
 	size_t size;
@@ -135,6 +136,8 @@ static int take_challenge(struct connection *connection, const void *message, si
 
 	link->window = challenge.window;
 	connection->instance = challenge.instance;
+	connection->capabilities = challenge.capabilities;
+	connection->hold_milliseconds = challenge.hold_milliseconds;
 	connection->state = CONNECTION_PROVING;
 	link_send(link, answer, wire_encode_proof(answer, &proof), NULL);
 	return 0;
@@ -178,6 +181,9 @@ static int take_verdict(struct connection *connection, const void *message, size
 	if (!auth_verify(&connection->transcript, &client->key, AUTH_SERVER, &proof))
 		return fail(failure, -EKEYREJECTED,
 			    "the server could not prove that it holds our key; check the address");
+	if (client->needs & ~connection->capabilities)
+		return fail(failure, -EPROTONOSUPPORT,
+			    "the server is too old for this client; upgrade the server");
 	if (make_tags(connection))
 		return fail(failure, -ENOMEM, "out of memory");
 	if (client_connection_up(client, connection->route, connection->kind, &connection->instance,
@@ -185,6 +191,7 @@ static int take_verdict(struct connection *connection, const void *message, size
 		return fail(failure, -EXDEV,
 			    "it is a different server; all rails must lead to the same one");
 
+	client->hold_time = connection->hold_milliseconds * MILLISECOND;
 	connection->state = CONNECTION_UP;
 	connection->id = ++connection->queue->connections_made;
 	connection->error = 0;
@@ -209,10 +216,15 @@ static size_t path_length(const struct request *request)
 	return carries_path(request) ? strlen(request->path) : 0;
 }
 
+static unsigned window_cost(const struct request *request)
+{
+	return link_message_cost(WIRE_REQUEST_SIZE + path_length(request) +
+				 request->identity_count * sizeof(*request->identities));
+}
+
 bool connection_has_room(const struct connection *connection, const struct request *request)
 {
-	return shares_allow(&connection->window, request->lane,
-			    link_message_cost(WIRE_REQUEST_SIZE + path_length(request)));
+	return shares_allow(&connection->window, request->lane, window_cost(request));
 }
 
 static bool is_doubted(const struct connection *connection)
@@ -251,6 +263,8 @@ void connection_send(struct connection *connection, struct request *request)
 		.offset = request->offset + request->received,
 		.path = request->path,
 		.path_length = path_length(request),
+		.identities = request->identities,
+		.identity_count = request->identity_count,
 	};
 
 	wire.length = request->operation == WIRE_READ
@@ -261,7 +275,7 @@ void connection_send(struct connection *connection, struct request *request)
 			    &wire.remote_key, &wire.remote_address);
 	request->asked = wire.length;
 	request->sent_at = connection->queue->loop->now;
-	request->window_cost = link_message_cost(WIRE_REQUEST_SIZE + wire.path_length);
+	request->window_cost = window_cost(request);
 	connection->requests[wire.tag] = request;
 	connection->bytes_in_flight += wire.length;
 	shares_take(&connection->window, request->lane, request->window_cost, 0);
@@ -277,7 +291,8 @@ static struct request *match(const struct connection *connection, const struct w
 
 	if (!request || reply->length > request->asked)
 		return NULL;
-	if (!reply->error && (request->operation == WIRE_LOOKUP || request->operation == WIRE_OPEN))
+	if (!reply->error && (request->operation == WIRE_LOOKUP ||
+			      request->operation == WIRE_OPEN || request->operation == WIRE_XATTRS))
 		return reply->body == WIRE_BODY_ATTRIBUTES ? request : NULL;
 	if (!reply->error && request->operation == WIRE_STATFS)
 		return reply->body == WIRE_BODY_SPACE ? request : NULL;

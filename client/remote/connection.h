@@ -27,6 +27,7 @@ struct connection {
 	unsigned outages; /* of the route, when this came up */
 	struct auth_transcript transcript;
 	struct wire_identity instance;
+	uint32_t capabilities, hold_milliseconds; /* as the challenge gave them */
 
 	struct request **requests; /* by tag */
 	uint16_t *free_tags;

@@ -3,8 +3,8 @@
  * rails, reconnects, sends again, reopens files and checks checksums. It has no thread: it lives on
  * its caller's loop, which must keep turning, or the server takes it for dead.
  *
- * A request, its path and its buffer are lent from queue_submit() until done(), which comes exactly
- * once, from the loop, and only when nothing can write to the buffer any more.
+ * A request, with all that it points to, is lent from queue_submit() until done(), which comes
+ * exactly once, from the loop, and only when nothing can write to the buffer any more.
  */
 #pragma once
 
@@ -12,13 +12,16 @@
 #include "proto/base/share.h"
 
 struct request {
-	uint8_t operation, flags;
+	uint8_t operation;
+	uint16_t flags;
 	struct wire_identity identity;
 	uint64_t offset;
 	uint64_t length; /* of the buffer. A READ may have any; others, one block at most. */
 	void *buffer;
 	int region;
-	const char *path;  /* a READ needs it too, to open the file again */
+	const char *path;                       /* a READ needs it too, to open the file again */
+	const struct wire_identity *identities; /* for RENEW, whose path is "" */
+	unsigned identity_count;
 	uint64_t deadline; /* for -ETIMEDOUT; 0 is none. Meeting it may cost the connection. */
 	const atomic_bool
 		*abandoned; /* if set by any thread, -ECANCELED may come in place of a resend */

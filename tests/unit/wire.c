@@ -153,8 +153,9 @@ TEST(replies_and_entries_have_their_documented_bytes)
 	assert_codec(reply, &file, ATTRIBUTES_REPLY);
 	assert_codec(reply, &space, SPACE_REPLY);
 	assert_codec(entry, &entry, ENTRY);
-	assert_int_equal(load(ATTRIBUTES_REPLY), WIRE_REPLY_MAX);
-	assert_int_equal(load(ENTRY) - entry.name_length + WIRE_NAME_MAX, WIRE_ENTRY_MAX);
+	assert_int_equal(load(ATTRIBUTES_REPLY) + 3 * sizeof(uint64_t), WIRE_REPLY_MAX);
+	assert_int_equal(load(ENTRY) + sizeof(uint64_t) - entry.name_length + WIRE_NAME_MAX,
+			 WIRE_ENTRY_MAX);
 }
 
 TEST(operations_and_flags_keep_their_numbers)
