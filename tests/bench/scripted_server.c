@@ -11,12 +11,14 @@
 #include "tests/bench/wireless.h"
 
 #define DRIVE_NAME "drive"
+#define HOLD_MILLISECONDS 30000
 
 static const struct wire_attributes directory = {
 	.identity = { { 1 } },
 	.inode = 1,
 	.mode = S_IFDIR | 0555,
 	.links = 2,
+	.permissions = 1,
 };
 
 /* An identity is a name, padded with zeros. */
@@ -32,6 +34,7 @@ static struct wire_attributes file_with(const struct wire_identity *identity)
 		.mode = S_IFREG | 0400,
 		.links = 1,
 		.flags = drive ? WIRE_DRIVE : WIRE_SETTLED,
+		.permissions = 2,
 	};
 }
 
@@ -47,13 +50,20 @@ void far_end_accepted(struct wireless *wireless)
 
 static size_t challenge(struct wireless *wireless, const void *hello, size_t size, void *answer)
 {
+	struct wire_hello asked;
+
+	if (wire_decode_hello(hello, size, &asked))
+		errx(1, "the client broke the protocol");
 	auth_record(&wireless->transcript, hello, size);
-	size = wire_encode_challenge(answer, &(struct wire_challenge){
-						     .oldest_version = WIRE_VERSION_OLDEST,
-						     .newest_version = WIRE_VERSION_NEWEST,
-						     .version = WIRE_VERSION_NEWEST,
-						     .window = wireless->link.window,
-					     });
+	size = wire_encode_challenge(
+		answer, &(struct wire_challenge){
+				.oldest_version = WIRE_VERSION_OLDEST,
+				.newest_version = WIRE_VERSION_NEWEST,
+				.version = WIRE_VERSION_NEWEST,
+				.window = wireless->link.window,
+				.capabilities = asked.capabilities,
+				.hold_milliseconds = asked.capabilities ? HOLD_MILLISECONDS : 0,
+			});
 	auth_record(&wireless->transcript, answer, size);
 	return size;
 }
@@ -88,6 +98,29 @@ static void describe(const struct wire_request *request, struct wire_reply *repl
 	reply->length = length_of(request, reply->attributes.size);
 }
 
+/* Each '/' in the path follows the name of a directory. */
+static uint64_t walk(const struct wire_request *request)
+{
+	uint64_t fold = WIRE_FOLD_START;
+
+	for (size_t i = 0; i < request->path_length; i++) {
+		if (request->path[i] == '/')
+			fold = wire_fold_permissions(fold, directory.permissions);
+	}
+	return fold;
+}
+
+static void vouch(const struct wire_request *request, struct wire_reply *reply)
+{
+	struct wire_attributes file =
+		request->operation == WIRE_READ ? file_with(&request->identity) : reply->attributes;
+
+	if (reply->length && !(file.flags & WIRE_DRIVE))
+		reply->version = wire_version(&file);
+	if ((request->flags & WIRE_WALK) && (request->operation == WIRE_OPEN || S_ISDIR(file.mode)))
+		reply->path_permissions = walk(request);
+}
+
 static size_t serve(const void *message, size_t size, void *answer)
 {
 	struct wire_request request;
@@ -102,8 +135,9 @@ static size_t serve(const void *message, size_t size, void *answer)
 		describe(&request, &reply);
 	else if (request.operation == WIRE_STATFS)
 		reply.body = WIRE_BODY_SPACE;
-	else if (request.operation != WIRE_PING)
+	else if (request.operation != WIRE_PING && request.operation != WIRE_RENEW)
 		reply.error = -EINVAL;
+	vouch(&request, &reply);
 	return wire_encode_reply(answer, &reply);
 }
 
