@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from support.checks import despite_evictions, fails_with
-from support.data import (assert_pattern, assert_same, let_age, open_raw, pattern, read_at,
-                          write_pattern)
+from support.checks import assert_no_misses, despite_evictions, fails_with
+from support.data import (assert_pattern, assert_same, let_age, open_raw, pattern, read_and_pin,
+                          read_at, write_pattern)
 from support.machine import KIB, MIB, scaled
 from support.processes import run
 from support.waiting import wait_for
@@ -285,7 +285,7 @@ def test_immutable_skips_all_checks(tree, mount, rig):
     def epoch():
         for name, length in names.items():
             assert os.listdir((frozen / name).parent) == ["file"]
-            assert_pattern((frozen / name).read_bytes(), "file", length)
+            assert_pattern(read_and_pin(rig, frozen / name), "file", length)
 
     epoch()
     for name, length in names.items():
@@ -293,7 +293,7 @@ def test_immutable_skips_all_checks(tree, mount, rig):
     time.sleep(1.1)
     with frozen.counting() as growth:
         epoch()
-    assert growth["requests"] == 0
+    assert_no_misses(growth["requests"])
 
 
 def test_a_grown_file_reopened_without_its_path_has_its_new_end(rig):

@@ -4,8 +4,7 @@ import os
 
 import pytest
 
-from support.checks import despite_evictions
-from support.data import assert_pattern, let_age, open_raw, read_range, write_pattern
+from support.data import assert_pattern, let_age, open_raw, read_and_pin, read_range, write_pattern
 from support.machine import KIB, MIB, scaled
 from support.processes import run
 from support.trees import fill_folder, walk
@@ -99,15 +98,15 @@ def test_only_walkers_that_stat_get_attributes(rig):
     assert growth["requests"] <= 2 * folders
 
 
-@despite_evictions
 def test_a_second_epoch_moves_no_file_data(rig, server, tree):
     mount = rig.mount(server, "/tree")
     names = os.listdir(tree / "samples")
 
     def epoch():
         with mount.counting() as growth:
-            read_samples(mount, names)
-            assert_pattern((mount / "large").read_bytes(), "large", LARGE)
+            for name in names:
+                assert_pattern(read_and_pin(rig, mount / "samples" / name), name, FILE_SIZE)
+            assert_pattern(read_and_pin(rig, mount / "large"), "large", LARGE)
         return growth
 
     first = epoch()

@@ -17,12 +17,24 @@ def fails_with(*numbers):
     assert errno.errorcode[caught.value.errno] in [errno.errorcode[number] for number in numbers]
 
 
+class CacheMiss(AssertionError):
+    pass
+
+
+def assert_no_misses(count):
+    """The one check that despite_evictions gives another try."""
+    __tracebackhide__ = True
+    if count:
+        raise CacheMiss(f"{count} went to the server, and not to the kernel's cache")
+
+
 def despite_evictions(test):
-    """For a test that counts on the page cache, which some kernels thin out every few seconds."""
+    """For a test that counts on cached listings, which some kernels evict every few seconds.
+    The pages of a file need no second try: see read_and_pin()."""
     @functools.wraps(test)
     def try_again(**fixtures):
         for _ in range(3):
-            with contextlib.suppress(AssertionError, OSError):
+            with contextlib.suppress(CacheMiss):
                 return test(**fixtures)
         return test(**fixtures)
     return try_again

@@ -5,6 +5,7 @@ of the file. A file's label is its name unless the test says otherwise.
 """
 
 import array
+import fcntl
 import hashlib
 import mmap
 import os
@@ -83,6 +84,21 @@ def read_at(file, length, offset=0):
 def read_range(path, length, offset=0, direct=False):
     with open_raw(path, direct) as file:
         return read_at(file, length, offset)
+
+
+def read_and_pin(rig, path):
+    """Read a file, and keep the kernel from evicting its pages while the rig lives. Pipes hold
+    them, so the file is closed, and the mount can still have them dropped."""
+    with open(path, "rb") as file:
+        data = file.read()
+        for offset in range(0, len(data), MIB):
+            length = min(MIB, len(data) - offset)
+            pipe, inlet = os.pipe()
+            rig.defer(os.close, pipe)
+            with open(inlet, "wb"):
+                fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, length)
+                assert os.sendfile(inlet, file.fileno(), offset, length) == length
+    return data
 
 
 def let_age(path):
