@@ -27,6 +27,8 @@ if IN_GUEST:
     del FAULTS["unplug"]  # see Cable.unplugged()
 RESTARTS = "kill", "stop"
 MEMORY_SLACK = 2 * MIB
+# Fewer samples show only how a process warms up.
+SAMPLES_FOR_A_TREND = 50
 
 
 def plan(chance, count):
@@ -123,12 +125,11 @@ class Soak:
         assert self.mount.counter("errors") == 0
         wait_for(lambda: self.mount.stats()["buffers_in_use"] == 0, "all buffers to come back")
         wait_for(lambda: self.mount.descriptors() <= self.descriptors, "the mount's descriptors")
-        for role, samples in self.footprints.items():
-            # A few samples show only how the process warms up.
-            if len(samples) >= 50:
-                (memory, descriptors), (last_memory, last_descriptors) = self.trend(role)
-                assert last_descriptors <= descriptors, role
-                assert last_memory <= memory + MEMORY_SLACK or is_sanitized(), role
+
+    def check_for_leaks(self, role):
+        (memory, descriptors), (last_memory, last_descriptors) = self.trend(role)
+        assert last_descriptors <= descriptors, role
+        assert last_memory <= memory + MEMORY_SLACK, role
 
     def report(self):
         counters = self.mount.stats()["counters"]
@@ -169,6 +170,11 @@ def main():
         soak.run(arguments.faults, progress)
         print(*soak.report(), sep="\n")
         soak.check()
+        for role, samples in soak.footprints.items():
+            if len(samples) < SAMPLES_FOR_A_TREND or is_sanitized():
+                print(f"{role}: not checked for leaks, which takes more faults and a plain build")
+            else:
+                soak.check_for_leaks(role)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import pytest
 
 from support.checks import assert_refused
 from support.data import assert_pattern, open_raw, read_range, sparse_file, write_pattern
-from support.machine import GIB, KIB, MIB, PATIENCE, REPOSITORY, TRANSPORT, is_sanitized, scaled
+from support.machine import GIB, KIB, MIB, PATIENCE, REPOSITORY, TRANSPORT, scaled
 from support.processes import run
 from support.readers import Reader, seeking, streaming, wait_for_progress
 from support.speaker import STATUS_IO, Speaker, server_stats
@@ -34,10 +34,7 @@ def zeros(module_rig):
     return sparse_file(module_rig.path / "zeros", 4 * GIB)
 
 
-@pytest.mark.host
-def test_500_connections_read_at_once_within_a_fixed_memory(rig, image):
-    server = rig.serve(image, "--memory", "16M")
-    idle = server.memory()
+def read_on_500_connections(server):
     speakers = [Speaker(server).log_in().open("image") for _ in range(500)]
     assert server_stats(server)["connections"] == 501
 
@@ -48,7 +45,20 @@ def test_500_connections_read_at_once_within_a_fixed_memory(rig, image):
     for _ in range(500):
         reply = selector.select(PATIENCE)[0][0].data.reply()
         assert_pattern(reply.payload, "image", 256 * KIB, reply.tag * MIB)
-    assert is_sanitized() or server.memory("VmHWM") - idle < 500 * 32 * KIB
+
+
+@pytest.mark.host
+def test_500_connections_read_at_once(rig, image):
+    read_on_500_connections(rig.serve(image, "--memory", "16M"))
+
+
+@pytest.mark.host
+@pytest.mark.unsanitized
+def test_500_connections_take_little_memory(rig, image):
+    server = rig.serve(image, "--memory", "16M")
+    idle = server.memory()
+    read_on_500_connections(server)
+    assert server.memory("VmHWM") - idle < 500 * 32 * KIB
 
 
 @pytest.mark.guest

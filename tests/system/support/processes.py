@@ -134,6 +134,13 @@ class Forked(Process):
             raise error
         return value
 
+    def check(self):
+        """Fail if the child has raised an error that nobody has seen, or has crashed."""
+        with contextlib.suppress(EOFError):
+            if self._outcome.poll() and (error := self._outcome.recv()[1]):
+                raise error
+        assert self.wait(0) in (None, 0, -signal.SIGKILL), "the child crashed"
+
     def wait(self, timeout=PATIENCE):
         """The exit status, minus the fatal signal, or None while the child lives."""
         self._process.join(timeout)

@@ -68,6 +68,7 @@ class Reader:
         self.name = f"{kind.__name__} {path.name}"
         self._shared = memoryview(mmap.mmap(-1, PAGE)).cast("Q")
         self._child = rig.fork(self._run, kind(path, random.Random(seed)), pause)
+        rig.defer(self._child.check)
 
     steps = property(lambda self: self._shared[0])
     bytes = property(lambda self: self._shared[1])
