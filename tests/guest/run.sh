@@ -111,11 +111,13 @@ add_stream() {
 
 describe_machine() {
 	local number large_blocks=logical_block_size=4096,physical_block_size=4096
-	qemu=(qemu-system-x86_64 -accel "tcg,thread=multi" -cpu "max,la57=off" -smp 2 -m "$memory"
+	# With ERMS or FSRM the guest copies memory by rep movsb, which QEMU emulates byte by byte.
+	local cpu=max,la57=off,erms=off,fsrm=off,smap=off
+	qemu=(qemu-system-x86_64 -accel "tcg,thread=multi" -cpu "$cpu" -smp 2 -m "$memory"
 		-machine q35 -nodefaults -display none -no-reboot -serial "file:$scratch/console"
 		-kernel "$kernel/vmlinuz" -initrd "$scratch/initramfs.cpio" -device virtio-serial-pci
 		-append "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off no_timer_check
-			cryptomgr.notests")
+			cryptomgr.notests init_on_alloc=0 norandmaps")
 	add_share host / on
 	add_share modules "$kernel/lib/modules" on
 	add_share control "$scratch/control" off
