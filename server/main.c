@@ -29,6 +29,7 @@ static int take_signals(void)
 	sigset_t wanted;
 
 	signal(SIGPIPE, SIG_IGN);
+	signal(SIGIO, SIG_IGN); /* from a writer who meets one of our leases */
 	sigemptyset(&wanted);
 	sigaddset(&wanted, SIGTERM);
 	sigaddset(&wanted, SIGINT);

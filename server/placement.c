@@ -117,7 +117,7 @@ static int create_workers(struct server *server, const struct plan *plan, struct
 			.memory = plan->slice,
 			.rdma = plan->devices,
 			.file_limit =
-				MIN(MAX(server->limits.descriptors / (2 * plan->workers), 1), 256),
+				MIN(MAX(server->limits.descriptors / (6 * plan->workers), 1), 256),
 		};
 
 		own.node = numa_available() < 0 ? NUMA_NODE_ANY : numa_node_of_cpu(own.cpu);

@@ -12,23 +12,35 @@
 #include "server/stream.h"
 #include "server/worker.h"
 
-#define HOUSEKEEPING_PERIOD (5 * SECOND)
-#define IDLE_FILE_LIFE (30 * SECOND)
+#define SWEEPS_PER_HOLD 6
+#define FILE_LIMIT_MAX (1 << 20)
+#define DESCRIPTORS_PER_CONNECTION 2 /* over RDMA */
 
 static struct limits choose_limits(void)
 {
+	struct limits limits;
 	struct rlimit files;
+	unsigned all, spare;
 
 	getrlimit(RLIMIT_NOFILE, &files);
 	files.rlim_cur = files.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &files);
-	return (struct limits){
-		.connections = MIN(files.rlim_cur / 5, 4096), /* two descriptors each over RDMA */
-		.descriptors = MIN(files.rlim_cur / 5, 8192),
-		/* With fewer than there are listers, each loses its place while it waits. */
-		.cursors = MIN(files.rlim_cur / 16, 4096),
-		.pool_threads = MAX(MIN(files.rlim_cur / 32, 32), 2),
-	};
+	all = MIN(files.rlim_cur, FILE_LIMIT_MAX);
+	spare = MIN(all / 3, 2048); /* for loops, listeners, streams and queries under way */
+	limits.connections = MIN(all / 5, 4096);
+	/* With fewer than there are listers, each loses its place while it waits. */
+	limits.cursors = MIN(all / 16, 4096);
+	limits.pool_threads = MAX(MIN(all / 32, 32), 2);
+	limits.descriptors = all - spare - limits.cursors;
+	return limits;
+}
+
+/* Open files get what the connections leave. Returns whether some have to be closed. */
+static bool share_descriptors(struct server *server)
+{
+	unsigned taken = DESCRIPTORS_PER_CONNECTION * server->connections;
+
+	return descriptors_set_limit(MAX(server->limits.descriptors, taken + 1) - taken);
 }
 
 /* The least busy worker, and among those on the NIC's NUMA node if there are any. */
@@ -51,6 +63,8 @@ static void link_arrived(struct listener *listener, struct link *link)
 			best = worker;
 	}
 	worker_adopt(best, link);
+	if (share_descriptors(server) && !server->sweeping)
+		loop_set_timer(&server->loop, &server->housekeeping, 0);
 }
 
 static int listen_once(struct server *server, enum link_kind kind, const union address *address,
@@ -147,10 +161,11 @@ static int resolve_aliases(struct server *server, struct failure *failure)
 /* In the pool, because a close may block. */
 static void sweep(struct work *work)
 {
-	uint64_t now = clock_now();
+	const struct server *server = container_of(work, struct server, sweep);
+	uint64_t now = clock_now(), before = now - MIN(now, server->settings->hold);
 
-	descriptors_expire(now - MIN(now, IDLE_FILE_LIFE));
-	listings_expire(now - MIN(now, IDLE_FILE_LIFE));
+	descriptors_expire(before);
+	listings_expire(before);
 }
 
 static void swept(struct task *task)
@@ -159,13 +174,14 @@ static void swept(struct task *task)
 
 	server->sweeping = false;
 	loop_set_timer(&server->loop, &server->housekeeping,
-		       server->loop.now + HOUSEKEEPING_PERIOD);
+		       server->loop.now + server->settings->hold / SWEEPS_PER_HOLD);
 }
 
 static void keep_house(struct task *task)
 {
 	struct server *server = container_of(task, struct server, housekeeping.task);
 
+	share_descriptors(server);
 	work_init(&server->sweep, (uintptr_t)server, sweep, &server->loop, swept);
 	server->sweeping = true;
 	pool_submit(&server->sweep);

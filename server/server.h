@@ -14,7 +14,8 @@
 
 /* All of these follow from the limit of open files. */
 struct limits {
-	unsigned connections, descriptors, cursors, pool_threads;
+	unsigned connections, cursors, pool_threads;
+	unsigned descriptors; /* for open files and connections together */
 };
 
 struct server_listener {

@@ -135,6 +135,11 @@ static int take_hello(struct session *session, const void *message, size_t size)
 	} else {
 		challenge.version = MIN(session->hello.newest_version, WIRE_VERSION_NEWEST);
 		challenge.window = link->window = MIN(link->window, session->hello.window);
+		session->capabilities = session->hello.capabilities & WIRE_CAPABILITIES;
+		challenge.capabilities = session->capabilities;
+		if (session->hello.capabilities)
+			challenge.hold_milliseconds =
+				session->worker->server->settings->hold / MILLISECOND;
 		arc4random_buf(challenge.nonce, sizeof(challenge.nonce));
 		session->state = SESSION_PROVING;
 	}

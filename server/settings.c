@@ -12,6 +12,7 @@
 
 #define AT(field) offsetof(struct settings, field)
 #define COMMAND_LINE_ONLY 3 /* so many of the flags, from the top */
+#define DEFAULT_HOLD (30 * SECOND)
 
 static const struct setting flags[] = {
 	{ "help", SETTING_FLAG, AT(help) },
@@ -25,6 +26,7 @@ static const struct setting flags[] = {
 	{ "workers", SETTING_NUMBER, AT(workers), 1, WORKERS_MAX },
 	{ "cpus", SETTING_CPUS, AT(cpus) },
 	{ "memory", SETTING_SIZE, AT(memory), 2 * MIB, 32 * GIB },
+	{ "hold", SETTING_SECONDS, AT(hold), 1, 86400 },
 	{},
 };
 
@@ -49,6 +51,7 @@ const char settings_usage[] =
 	"  --workers N          threads that serve reads (default: from the machine)\n"
 	"  --cpus LIST          cores for the workers, such as 2-5,8 (default: near the NIC)\n"
 	"  --memory SIZE        all data buffers (default: 128M for each worker)\n"
+	"  --hold SECS          how long a file that nobody uses stays open (default: 30)\n"
 	"  --help, --version\n";
 
 struct wanted_export *settings_add_export(struct settings *settings)
@@ -108,6 +111,7 @@ static int parse_arguments(struct settings *settings, struct failure *failure)
 static struct settings defaults(int count, char **arguments)
 {
 	return (struct settings){ .port = DEFAULT_PORT,
+				  .hold = DEFAULT_HOLD,
 				  .argument_count = count,
 				  .arguments = arguments };
 }

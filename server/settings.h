@@ -17,6 +17,7 @@ struct settings {
 	unsigned key_lines[SETTING_TEXTS_MAX];
 	uint64_t port, transport;
 	uint64_t workers, memory; /* 0: from the machine */
+	uint64_t hold;            /* how long an unused file stays open, in nanoseconds */
 	cpu_set_t cpus;           /* empty: from the machine */
 	struct wanted_export *exports;
 	unsigned export_count;

@@ -72,6 +72,7 @@ static void add_whole_server(struct figures *figures, const struct server *serve
 	figures->values[METRIC_buffers_in_use]--; /* the one for this report */
 	figures_add(figures, METRIC_connections, server->connections);
 	figures_add(figures, METRIC_open_files, descriptors_count());
+	figures_add(figures, METRIC_held_files_closed, descriptors_let_go());
 	figures_add(figures, METRIC_cpu, cpus_time_used());
 }
 

@@ -140,15 +140,17 @@ void stream_query(struct job *job)
 	int error = 0;
 
 	job->reply.body = WIRE_BODY_ATTRIBUTES;
-	describe_stream(export, &job->reply.attributes);
+	describe_stream(export, job->query.capabilities, &job->reply.attributes);
 	if (*job->query.path || job->request.operation == WIRE_LIST)
 		error = -ENOTDIR;
 	else if (job->request.flags & WIRE_SAME_FILE)
 		error = -ESTALE; /* whatever the client had open, it was not this */
 	else if (job->request.operation == WIRE_OPEN)
 		error = claim(export->stream, job);
-	else if (job->request.operation != WIRE_LOOKUP)
+	else if (job->request.operation != WIRE_LOOKUP && job->request.operation != WIRE_XATTRS)
 		error = -EINVAL;
+	if (!error && job->request.operation == WIRE_OPEN && (job->request.flags & WIRE_WALK))
+		job->reply.path_permissions = WIRE_FOLD_START;
 	job_answer(job, error);
 }
 

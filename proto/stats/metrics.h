@@ -40,6 +40,7 @@
 	X(read_ahead_wasted_bytes, BYTES, "Data fetched ahead and dropped unread.") \
 	X(timeouts, COUNT, "Requests failed because the server did not answer within timeout=.") \
 	X(reconnects, COUNT, "Times that a rail came back.") \
+	X(held_files_closed, COUNT, "Files that a client had open, closed by the server for want of room.") \
 	X(polls, COUNT, "Turns that workers spent spinning.") \
 	X(sleeps, COUNT, "Times that workers went to sleep.")
 

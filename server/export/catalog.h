@@ -31,8 +31,8 @@ struct export
 
 	/* The only fields that change. */
 	_Atomic enum export_kind kind;
-	atomic_bool guessed;  /* the kind, since the path has been away so far */
-	atomic_bool buffered; /* the log has said so */
+	atomic_bool guessed;                  /* the kind, since the path has been away so far */
+	atomic_bool buffered, leases_refused; /* the log has said so */
 };
 
 struct catalog {

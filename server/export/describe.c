@@ -1,31 +1,20 @@
 /* Turns what statx says into what clients see. */
 #include "server/export/describe.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/posix_acl.h>
-#include <linux/posix_acl_xattr.h>
-#include <stdio.h>
 #include <sys/sysmacros.h>
-#include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "proto/base/hash.h"
+#include "server/export/fd_path.h"
 
 /* Longer than the coarsest clock that a file system stamps its changes with. */
 #define SETTLING_SECONDS 2
 #define SECTOR_SIZE 512
-#define ACL_NAME "system.posix_acl_access"
 
-struct fd_path fd_path(int fd, const char *name)
-{
-	struct fd_path path;
-
-	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d%s%s", fd, *name ? "/" : "", name);
-	return path;
-}
+static const struct xattr_summary no_xattrs;
 
 /* Within a volume this keeps numbers distinct; between volumes a clash takes a 64-bit accident. */
 uint64_t describe_inode(const struct export *export, const struct volume *volume, uint64_t inode)
@@ -33,47 +22,33 @@ uint64_t describe_inode(const struct export *export, const struct volume *volume
 	return inode ^ hash64(volume ? volume->id : 0, export->name, strlen(export->name));
 }
 
-static uint32_t narrow_to_acl(int directory, const char *name, int open_fd, uint32_t mode)
-{
-	struct {
-		struct posix_acl_xattr_header header;
-		struct posix_acl_xattr_entry entries[256];
-	} acl;
-	unsigned mask = (mode & S_IRWXG) >> 3, group = mask, other = mode & S_IRWXO;
-	ssize_t size;
-
-	if (S_ISLNK(mode) || !(group | other))
-		return mode;
-	if (open_fd >= 0)
-		size = fgetxattr(open_fd, ACL_NAME, &acl, sizeof(acl));
-	else
-		size = (*name ? lgetxattr : getxattr)(fd_path(directory, name).text, ACL_NAME, &acl,
-						      sizeof(acl));
-	if (size < 0 && (errno == ENODATA || errno == EOPNOTSUPP))
-		return mode;
-	if (size < (ssize_t)sizeof(acl.header))
-		return mode & ~(S_IRWXG | S_IRWXO);
-
-	for (size_t i = 0; i < (size - sizeof(acl.header)) / sizeof(acl.entries[0]); i++) {
-		unsigned tag = le16toh(acl.entries[i].e_tag);
-		unsigned allowed = le16toh(acl.entries[i].e_perm) & mask;
-
-		if (tag == ACL_USER || tag == ACL_GROUP_OBJ)
-			group &= allowed;
-		if (tag == ACL_USER || tag == ACL_GROUP)
-			other &= allowed;
-	}
-	return (mode & ~(S_IRWXG | S_IRWXO)) | group << 3 | other;
-}
-
-void describe_access(struct wire_attributes *attributes, int fd, int open_fd)
-{
-	attributes->mode = narrow_to_acl(fd, "", open_fd, attributes->mode);
-}
-
 static struct wire_time wire_time_of(const struct statx_timestamp *time)
 {
 	return (struct wire_time){ time->tv_sec, time->tv_nsec };
+}
+
+static void copy_status(struct wire_attributes *attributes, const struct statx *status)
+{
+	attributes->size = status->stx_size;
+	attributes->blocks = status->stx_blocks;
+	attributes->accessed = wire_time_of(&status->stx_atime);
+	attributes->modified = wire_time_of(&status->stx_mtime);
+	attributes->changed = wire_time_of(&status->stx_ctime);
+	attributes->mode = status->stx_mode;
+	attributes->links = status->stx_nlink;
+	attributes->owner = status->stx_uid;
+	attributes->group = status->stx_gid;
+}
+
+uint64_t describe_version(int fd)
+{
+	struct wire_attributes attributes;
+	struct statx status;
+
+	if (statx(fd, "", AT_EMPTY_PATH, STATX_SIZE | STATX_MTIME | STATX_CTIME, &status))
+		return 0;
+	copy_status(&attributes, &status);
+	return wire_version(&attributes);
 }
 
 static int identify(const struct export *export, int directory, const char *name,
@@ -117,15 +92,8 @@ static int fill_attributes(const struct export *export, int directory, const cha
 
 	*attributes = (struct wire_attributes){
 		.inode = describe_inode(export, &description->volume, status->stx_ino),
-		.size = status->stx_size,
-		.blocks = status->stx_blocks,
-		.accessed = wire_time_of(&status->stx_atime),
-		.modified = wire_time_of(&status->stx_mtime),
-		.changed = wire_time_of(&status->stx_ctime),
-		.links = status->stx_nlink,
-		.owner = status->stx_uid,
-		.group = status->stx_gid,
 	};
+	copy_status(attributes, status);
 	error = identify(export, directory, name, description);
 	if (error)
 		return error;
@@ -138,7 +106,6 @@ static int fill_attributes(const struct export *export, int directory, const cha
 			return measure_block_device(directory, attributes);
 		return S_ISREG(status->stx_mode) ? 0 : -EIO;
 	}
-	attributes->mode = status->stx_mode;
 	attributes->device_major = status->stx_rdev_major;
 	attributes->device_minor = status->stx_rdev_minor;
 	return 0;
@@ -153,16 +120,19 @@ static bool settled(const struct timespec *before, const struct statx_timestamp 
 	       (changed->tv_sec == limit && changed->tv_nsec < before->tv_nsec);
 }
 
+static bool lies_on(const struct statx *status, const struct volume *volume)
+{
+	return volume->device == makedev(status->stx_dev_major, status->stx_dev_minor);
+}
+
 static int find_volume(int fd, const struct description *near, bool quick,
 		       struct description *description)
 {
-	const struct statx *status = &description->status;
-
-	if (near && near->volume.device == makedev(status->stx_dev_major, status->stx_dev_minor)) {
+	if (near && lies_on(&description->status, &near->volume)) {
 		description->volume = near->volume;
 		return 0;
 	}
-	return fd < 0 ? -EXDEV : identity_of_volume(fd, status, quick, &description->volume);
+	return identity_of_volume(fd, &description->status, quick, &description->volume);
 }
 
 int describe(const struct export *export, int fd, bool quick, struct description *description)
@@ -182,6 +152,73 @@ int describe(const struct export *export, int fd, bool quick, struct description
 	return error;
 }
 
+static int read_permissions(const struct file_at *file, struct xattr_payload *payload,
+			    struct description *description, struct xattr_summary *summary)
+{
+	struct wire_attributes *attributes = &description->attributes;
+	uint64_t version = wire_version(attributes);
+	int error = permissions_read(file, &description->status, attributes->flags & WIRE_SETTLED,
+				     payload, summary);
+
+	if (error)
+		return error;
+	copy_status(attributes, &description->status);
+	if (wire_version(attributes) != version)
+		attributes->flags &= ~WIRE_SETTLED;
+	if (attributes->flags & WIRE_SETTLED)
+		permissions_remember(&description->volume, &description->status, summary);
+	return 0;
+}
+
+int describe_access(const struct file_at *file, uint32_t capabilities,
+		    struct xattr_payload *payload, struct description *description)
+{
+	struct xattr_summary summary = no_xattrs;
+	int error = 0;
+
+	if (!(description->attributes.flags & WIRE_DRIVE) &&
+	    (payload || !permissions_recall(&description->volume, &description->status, &summary)))
+		error = read_permissions(file, payload, description, &summary);
+	permissions_show(&description->attributes, &summary, capabilities);
+	return error;
+}
+
+static int describe_at(const struct export *export, int base, const char *path,
+		       uint32_t capabilities, bool quick, struct description *description)
+{
+	int fd = *path ? openat(base, path, O_PATH | O_NOFOLLOW | O_CLOEXEC) : base, error;
+
+	if (fd < 0)
+		return -errno;
+	error = describe(export, fd, quick, description)
+			?: describe_access(&(struct file_at){ fd, "" }, capabilities, NULL,
+					   description);
+	if (*path)
+		close(fd);
+	return error;
+}
+
+int describe_permissions(const struct export *export, int base, const char *path,
+			 const struct volume *volume, bool quick, uint64_t *permissions)
+{
+	struct description description;
+	struct xattr_summary summary;
+	int error = identity_statx(base, path, quick ? AT_STATX_DONT_SYNC : 0, &description.status);
+
+	if (error)
+		return error;
+	description.attributes = (struct wire_attributes){};
+	if (lies_on(&description.status, volume) &&
+	    permissions_recall(volume, &description.status, &summary)) {
+		copy_status(&description.attributes, &description.status);
+		permissions_show(&description.attributes, &summary, WIRE_CAN_VOUCH);
+	} else {
+		error = describe_at(export, base, path, WIRE_CAN_VOUCH, quick, &description);
+	}
+	*permissions = description.attributes.permissions;
+	return error;
+}
+
 int describe_identity(const struct export *export, int fd, const struct description *inside,
 		      bool quick, struct wire_identity *identity)
 {
@@ -195,31 +232,37 @@ int describe_identity(const struct export *export, int fd, const struct descript
 	return error;
 }
 
+/* The attributes are read first: a ctime that is still settled afterwards vouches for them. */
 int describe_entry(const struct export *export, int directory, const struct description *parent,
-		   const char *name, struct wire_attributes *attributes)
+		   const char *name, uint32_t capabilities, struct wire_attributes *attributes)
 {
+	const struct file_at file = { directory, name };
 	struct description description;
-	int error = identity_statx(directory, name, 0, &description.status), fd;
+	struct xattr_summary summary;
+	struct timespec before;
+	int error;
 
+	clock_gettime(CLOCK_REALTIME, &before);
+	xattrs_read(&file, NULL, &summary);
+	error = identity_statx(directory, name, 0, &description.status);
 	if (error)
 		return error;
-	if (!find_volume(-1, parent, false, &description)) {
+	if (lies_on(&description.status, &parent->volume)) {
+		description.volume = parent->volume;
 		error = fill_attributes(export, directory, name, &description);
+		if (!error && !settled(&before, &description.status.stx_ctime))
+			error = read_permissions(&file, NULL, &description, &summary);
+		permissions_show(&description.attributes, &summary, capabilities);
 	} else {
-		fd = openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-		if (fd < 0)
-			return -errno;
-		error = describe(export, fd, false, &description);
-		close(fd);
+		error = describe_at(export, directory, name, capabilities, false, &description);
 	}
-	if (error)
-		return error;
-	*attributes = description.attributes;
-	attributes->mode = narrow_to_acl(directory, name, -1, attributes->mode);
-	return 0;
+	if (!error)
+		*attributes = description.attributes;
+	return error;
 }
 
-static void describe_made_up(struct wire_attributes *attributes, uint64_t inode, uint32_t mode)
+static void describe_made_up(struct wire_attributes *attributes, uint64_t inode, uint32_t mode,
+			     uint32_t capabilities)
 {
 	static _Atomic time_t first_asked;
 	struct wire_time birth = { 0 };
@@ -235,15 +278,18 @@ static void describe_made_up(struct wire_attributes *attributes, uint64_t inode,
 		.changed = birth,
 	};
 	memcpy(&attributes->identity, &inode, sizeof(inode));
+	permissions_show(attributes, &no_xattrs, capabilities);
 }
 
-void describe_root(struct wire_attributes *attributes)
+void describe_root(uint32_t capabilities, struct wire_attributes *attributes)
 {
-	describe_made_up(attributes, ROOT_INODE, S_IFDIR | 0555);
+	describe_made_up(attributes, ROOT_INODE, S_IFDIR | 0555, capabilities);
 }
 
-void describe_stream(const struct export *export, struct wire_attributes *attributes)
+void describe_stream(const struct export *export, uint32_t capabilities,
+		     struct wire_attributes *attributes)
 {
-	describe_made_up(attributes, describe_inode(export, NULL, 0), S_IFIFO | S_IRUSR);
+	describe_made_up(attributes, describe_inode(export, NULL, 0), S_IFIFO | S_IRUSR,
+			 capabilities);
 	attributes->flags = WIRE_STREAM;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/export/catalog.h"
-#include "server/export/identity.h"
+#include "server/export/permissions.h"
 
 #define ROOT_INODE 1
 
@@ -12,14 +12,19 @@ struct description {
 	struct volume volume;
 };
 
-/* Describes what the O_PATH descriptor @fd stands for: the export itself or a part of it. */
+/* Describes what @fd stands for, the export itself or a part of it, but for its permissions. */
 int describe(const struct export *export, int fd, bool quick, struct description *description);
 
 /*
- * Completes describe(): clients check the mode alone, so it must grant nobody more than the file's
- * ACL does. That is found sooner through @open_fd, unless it is -1.
+ * Completes describe() for a client with these @capabilities, and brings it up to date. @payload,
+ * if given, gets the extended attributes that go with the result.
  */
-void describe_access(struct wire_attributes *attributes, int fd, int open_fd);
+int describe_access(const struct file_at *file, uint32_t capabilities,
+		    struct xattr_payload *payload, struct description *description);
+
+/* Only the digest of permissions, of the directory at @path from @base; likely on @volume. */
+int describe_permissions(const struct export *export, int base, const char *path,
+			 const struct volume *volume, bool quick, uint64_t *permissions);
 
 /* Only as far as the identity. @inside, if given, may spare asking for the volume again. */
 int describe_identity(const struct export *export, int fd, const struct description *inside,
@@ -27,19 +32,15 @@ int describe_identity(const struct export *export, int fd, const struct descript
 
 /* Describes @name in the open @directory, whose own description is @parent. */
 int describe_entry(const struct export *export, int directory, const struct description *parent,
-		   const char *name, struct wire_attributes *attributes);
+		   const char *name, uint32_t capabilities, struct wire_attributes *attributes);
+
+/* wire_version() of the open file @fd, or 0. */
+uint64_t describe_version(int fd);
 
 /* The inode number that clients see for @inode of @volume. */
 uint64_t describe_inode(const struct export *export, const struct volume *volume, uint64_t inode);
 
 /* The directory of all exports, and a stream: neither has anything on a disk. */
-void describe_root(struct wire_attributes *attributes);
-void describe_stream(const struct export *export, struct wire_attributes *attributes);
-
-/*
- * A path that leads to exactly what @fd stands for, even if that is a symlink; or to @name in it.
- */
-struct fd_path {
-	char text[32 + WIRE_NAME_MAX];
-};
-struct fd_path fd_path(int fd, const char *name);
+void describe_root(uint32_t capabilities, struct wire_attributes *attributes);
+void describe_stream(const struct export *export, uint32_t capabilities,
+		     struct wire_attributes *attributes);

@@ -233,36 +233,71 @@ static int drive_under(dev_t device, uint64_t mount, bool quick, uint64_t *id)
 	return 0;
 }
 
-static bool is_local(const struct statfs *system)
+/* What statfs() says that never changes. */
+struct system {
+	uint64_t type, id;
+};
+
+/* That call costs more the more cores there are. Since Linux 6.8 no two mounts share an ID. */
+static int system_of(int fd, const struct statx *status, dev_t device, struct system *system)
 {
-	return system->f_type == EXT4_SUPER_MAGIC || system->f_type == XFS_SUPER_MAGIC ||
-	       system->f_type == BTRFS_SUPER_MAGIC || system->f_type == TMPFS_MAGIC;
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static struct memo {
+		dev_t device;
+		uint64_t mount;
+		struct system system;
+	} memos[ARRAY_SIZE(local_devices)];
+	struct memo *memo = &memos[device % ARRAY_SIZE(memos)];
+	struct statfs found;
+	bool known;
+
+	pthread_mutex_lock(&lock);
+	known = memo->device == device && memo->mount == status->stx_mnt_id;
+	*system = memo->system;
+	pthread_mutex_unlock(&lock);
+	if (known && (status->stx_mask & STATX_MNT_ID_UNIQUE))
+		return 0;
+
+	if (fstatfs(fd, &found))
+		return -errno;
+	system->type = found.f_type;
+	memcpy(&system->id, &found.f_fsid, sizeof(system->id));
+	pthread_mutex_lock(&lock);
+	*memo = (struct memo){ device, status->stx_mnt_id, *system };
+	pthread_mutex_unlock(&lock);
+	return 0;
+}
+
+static bool is_local(const struct system *system)
+{
+	return system->type == EXT4_SUPER_MAGIC || system->type == XFS_SUPER_MAGIC ||
+	       system->type == BTRFS_SUPER_MAGIC || system->type == TMPFS_MAGIC;
 }
 
 int identity_of_volume(int fd, const struct statx *status, bool quick, struct volume *volume)
 {
 	dev_t device = makedev(status->stx_dev_major, status->stx_dev_minor);
 	_Atomic dev_t *known = &local_devices[device % ARRAY_SIZE(local_devices)];
-	uint64_t facts[3], system_id;
-	struct statfs system;
+	uint64_t facts[3];
+	struct system system;
 	int error;
 
 	if (quick && *known != device + 1)
 		return -EAGAIN;
-	if (fstatfs(fd, &system))
-		return -errno;
+	error = system_of(fd, status, device, &system);
+	if (error)
+		return error;
 	if (is_local(&system) != (*known == device + 1))
 		*known = is_local(&system) ? device + 1 : 0;
 
-	memcpy(&system_id, &system.f_fsid, sizeof(system_id));
-	facts[0] = system.f_type;
+	facts[0] = system.type;
 	/* The ID of XFS is its device number, which moves at a reboot. */
-	facts[1] = system.f_type == XFS_SUPER_MAGIC ? 0 : system_id;
+	facts[1] = system.type == XFS_SUPER_MAGIC ? 0 : system.id;
 	/* The layers of an overlay share one ID, and may repeat each other's inode numbers. */
-	facts[2] = !system_id || system.f_type == OVERLAYFS_SUPER_MAGIC ? device : 0;
+	facts[2] = !system.id || system.type == OVERLAYFS_SUPER_MAGIC ? device : 0;
 	/* A copy of a file system has the same ID and handles, on another drive. */
 	error = major(device)
-			? drive_under(device, status->stx_mnt_id ^ system_id, quick, &facts[2])
+			? drive_under(device, status->stx_mnt_id ^ system.id, quick, &facts[2])
 			: 0;
 	if (error)
 		return error;
@@ -271,7 +306,9 @@ int identity_of_volume(int fd, const struct statx *status, bool quick, struct vo
 		.device = device,
 		.id = hash64(0, facts, sizeof(facts)),
 		.local = is_local(&system),
-		.in_memory = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC,
+		.in_memory = system.type == TMPFS_MAGIC || system.type == RAMFS_MAGIC,
+		.remote_leases = system.type == NFS_SUPER_MAGIC ||
+				 system.type == CIFS_SUPER_MAGIC || system.type == SMB2_SUPER_MAGIC,
 	};
 	return 0;
 }

@@ -24,7 +24,8 @@ struct volume {
 	dev_t device;
 	uint64_t id;
 	bool in_memory;
-	bool local; /* it keeps the attributes of a cached name in memory */
+	bool local;         /* it keeps the attributes of a cached name in memory */
+	bool remote_leases; /* a lease takes a server's consent, so a refusal shows no writer */
 };
 
 /* Asks for everything that the functions below need. @name may be "" for @directory itself. */

@@ -9,6 +9,7 @@
 
 #include "proto/base/clock.h"
 #include "proto/base/list.h"
+#include "server/export/fd_path.h"
 
 struct cursor {
 	struct list entry;
@@ -109,7 +110,8 @@ static void append_found(struct query *query, struct cursor *cursor, const struc
 		return;
 	if (wanted)
 		error = describe_entry(query->export, dirfd(cursor->directory),
-				       &cursor->description, found->d_name, &entry.attributes);
+				       &cursor->description, found->d_name, query->capabilities,
+				       &entry.attributes);
 	if (error == -ENOENT)
 		return;
 	if (error || !wanted)

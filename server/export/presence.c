@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "server/export/describe.h"
+#include "server/export/fd_path.h"
 
 static bool lies_within(const char *path, const char *directory)
 {

@@ -8,92 +8,150 @@
 
 #include "server/export/listing.h"
 #include "server/export/path.h"
+#include "server/export/walk.h"
+#include "server/io/lease.h"
 
 #define SPACE_BLOCK_SIZE 4096
 
+/* What a query has found. The descriptors are O_PATH, and negative where there is none. */
+struct target {
+	int root;
+	int parent; /* opened only if the request asks about it; may be the root's descriptor */
+	int fd;     /* none for a file that was found by its identity alone */
+	struct description description;
+};
+
+static bool is_gone(int error)
+{
+	return error == -ENOENT || error == -ENOTDIR || error == -ELOOP || error == -EXDEV;
+}
+
 static int stale_if_gone(int error)
 {
-	return error == -ENOENT || error == -ENOTDIR || error == -ELOOP || error == -EXDEV ? -ESTALE
-											   : error;
+	return is_gone(error) ? -ESTALE : error;
 }
 
 static int open_described(struct query *query, int directory, char *path, bool quick,
-			  struct description *description)
+			  struct target *target)
 {
 	int fd = *path ? path_open_beneath(directory, path, 0, quick)
 		       : fcntl(directory, F_DUPFD_CLOEXEC, 0);
-	int error;
 
 	query->was_cold |= quick && fd == -EAGAIN;
 	if (fd < 0)
 		return *path ? fd : -errno;
-	error = describe(query->export, fd, quick, description);
-	if (error)
-		close(fd);
-	return error ?: fd;
+	target->fd = fd;
+	return describe(query->export, fd, quick, &target->description);
 }
 
-/* Without this check, a name looked up in a renamed directory would come from its successor. */
-static int open_in_same_parent(struct query *query, int root, bool quick,
-			       struct description *description)
+static int open_by_way_of_parent(struct query *query, bool quick, struct target *target)
 {
+	bool same_parent = query->request->flags & WIRE_SAME_PARENT;
 	char *slash = strrchr(query->path, '/');
 	struct wire_identity identity;
-	int parent = root, fd, error;
+	int error, parent_error;
 
+	target->parent = target->root;
 	if (slash) {
 		*slash = '\0';
-		parent = path_open_beneath(root, query->path, O_DIRECTORY, quick);
+		target->parent = path_open_beneath(target->root, query->path, O_DIRECTORY, quick);
 		*slash = '/';
-		if (parent < 0)
-			return stale_if_gone(parent);
+		if (target->parent < 0)
+			return same_parent ? stale_if_gone(target->parent) : target->parent;
 	}
-	fd = open_described(query, parent, slash ? slash + 1 : query->path, quick, description);
-	error = describe_identity(query->export, parent, fd < 0 ? NULL : description, quick,
-				  &identity);
-	if (!error && !wire_same_identity(&identity, &query->request->identity))
-		error = -ESTALE;
-	if (slash)
-		close(parent);
-	if (error && fd >= 0)
-		close(fd);
-	return error ?: fd;
+	error = open_described(query, target->parent, slash ? slash + 1 : query->path, quick,
+			       target);
+	if (!same_parent)
+		return error;
+	/* Or a name looked up in a renamed directory would come from its successor. */
+	parent_error = describe_identity(query->export, target->parent,
+					 error ? NULL : &target->description, quick, &identity);
+	if (!parent_error && !wire_same_identity(&identity, &query->request->identity))
+		return -ESTALE;
+	return parent_error ?: error;
 }
 
-/* Opens the path as O_PATH and describes it, checking the identity that the request expects. */
-static int resolve(struct query *query, bool quick, struct description *description)
+/* Opens the path and describes it, checking the identity that the request expects. */
+static int find_by_path(struct query *query, bool quick, struct target *target)
 {
 	const struct wire_request *request = query->request;
-	int root = path_open_export(query->export, quick), fd;
+	int error;
 
-	if (root < 0)
-		return root;
-	if ((request->flags & WIRE_SAME_PARENT) && *query->path)
-		fd = open_in_same_parent(query, root, quick, description);
+	target->root = path_open_export(query->export, quick);
+	if (target->root < 0)
+		return target->root;
+	if ((request->flags & (WIRE_SAME_PARENT | WIRE_WALK)) && *query->path)
+		error = open_by_way_of_parent(query, quick, target);
 	else
-		fd = open_described(query, root, query->path, quick, description);
-	close(root);
-	/* The list of exports gives this number without looking at the export. */
-	if (!*query->path)
-		description->attributes.inode = describe_inode(query->export, NULL, 0);
+		error = open_described(query, target->root, query->path, quick, target);
 
 	if (!(request->flags & WIRE_SAME_FILE))
-		return fd;
-	if (fd >= 0 && !wire_same_identity(&description->attributes.identity, &request->identity)) {
-		close(fd);
+		return error;
+	if (!error &&
+	    !wire_same_identity(&target->description.attributes.identity, &request->identity))
 		return -ESTALE;
-	}
-	return stale_if_gone(fd);
+	return stale_if_gone(error);
 }
 
-static int open_file(struct query *query, int fd, const struct description *description, bool quick)
+static int find_held(struct query *query, bool quick, struct target *target)
 {
-	uint32_t mode = description->attributes.mode;
+	int error;
+
+	if (target->fd >= 0)
+		close(target->fd);
+	target->fd = -1;
+	query->descriptor = descriptor_find(&query->request->identity);
+	if (!query->descriptor || query->descriptor->export_id != query->export->id)
+		return -ESTALE;
+	error = describe(query->export, query->descriptor->fd, quick, &target->description);
+	/* It is the same file, even where the ctime is part of the identity and has moved. */
+	target->description.attributes.identity = query->descriptor->identity;
+	return error;
+}
+
+static int find(struct query *query, bool quick, struct target *target)
+{
+	const unsigned held = WIRE_SAME_FILE | WIRE_HELD;
+	int error = find_by_path(query, quick, target);
+
+	if (error == -ESTALE && (query->request->flags & held) == held)
+		error = find_held(query, quick, target);
+	/* The list of exports gives this number without looking at the export. */
+	if (!*query->path)
+		target->description.attributes.inode = describe_inode(query->export, NULL, 0);
+	return error;
+}
+
+static void close_target(const struct target *target)
+{
+	if (target->fd >= 0)
+		close(target->fd);
+	if (target->parent >= 0 && target->parent != target->root)
+		close(target->parent);
+	if (target->root >= 0)
+		close(target->root);
+}
+
+static int open_file(struct query *query, const struct target *target, bool quick)
+{
+	uint32_t mode = target->description.attributes.mode;
 
 	/* Never a device node, FIFO or socket from a tree. */
 	if (!S_ISREG(mode))
 		return S_ISDIR(mode) ? -EISDIR : S_ISLNK(mode) ? -ELOOP : -EOPNOTSUPP;
-	return descriptor_open(query->export, fd, description, quick, &query->descriptor);
+	if (query->descriptor)
+		return 0;
+	return descriptor_open(query->export, target->fd, &target->description, quick,
+			       &query->descriptor);
+}
+
+/* A file that is changing may be replaced before its OPEN arrives, again and again. */
+static int hold_if_changing(struct query *query, const struct target *target, bool quick)
+{
+	if (!(query->request->flags & WIRE_HELD) ||
+	    (target->description.attributes.flags & (WIRE_SETTLED | WIRE_DRIVE)))
+		return 0;
+	return open_file(query, target, quick) == -EAGAIN && quick ? -EAGAIN : 0;
 }
 
 static int read_link(struct query *query, int fd, const struct description *description)
@@ -173,14 +231,26 @@ static void add_all_space(const struct query *whole, struct wire_space *space)
 	}
 }
 
+static bool wants_walk(const struct wire_request *request, uint32_t mode)
+{
+	if (!(request->flags & WIRE_WALK))
+		return false;
+	return request->operation == WIRE_OPEN || request->operation == WIRE_READLINK ||
+	       (request->operation == WIRE_LIST && !request->offset) ||
+	       (request->operation == WIRE_LOOKUP && S_ISDIR(mode));
+}
+
 static int run_on_root(struct query *query)
 {
 	struct wire_reply *reply = query->reply;
 
+	if (wants_walk(query->request, S_IFDIR))
+		reply->path_permissions = WIRE_FOLD_START;
 	switch (query->request->operation) {
 	case WIRE_LOOKUP:
+	case WIRE_XATTRS:
 		reply->body = WIRE_BODY_ATTRIBUTES;
-		describe_root(&reply->attributes);
+		describe_root(query->capabilities, &reply->attributes);
 		return 0;
 	case WIRE_STATFS:
 		reply->body = WIRE_BODY_SPACE;
@@ -193,38 +263,90 @@ static int run_on_root(struct query *query)
 	}
 }
 
-static int run_on_file(struct query *query, int fd, const struct description *description,
-		       bool quick)
+static int operate(struct query *query, const struct target *target, bool quick)
 {
-	struct wire_reply *reply = query->reply;
+	const struct description *description = &target->description;
 
-	if (query->request->operation == WIRE_STATFS) {
-		reply->body = WIRE_BODY_SPACE;
-		return add_space(&reply->space, fd, description);
-	}
-	reply->body = WIRE_BODY_ATTRIBUTES;
-	reply->attributes = description->attributes;
 	switch (query->request->operation) {
+	case WIRE_LOOKUP:
+		return hold_if_changing(query, target, quick);
 	case WIRE_OPEN:
 		if ((query->request->flags & WIRE_WHOLE) && !S_ISREG(description->attributes.mode))
 			return 0;
-		return open_file(query, fd, description, quick);
+		return open_file(query, target, quick);
 	case WIRE_SEEK:
-		return open_file(query, fd, description, quick) ?: seek(query);
+		return open_file(query, target, quick) ?: seek(query);
 	case WIRE_READLINK:
-		return read_link(query, fd, description);
+		return read_link(query, target->fd, description);
 	case WIRE_LIST:
-		return listing_start(query, fd, description);
+		return listing_start(query, target->fd, description);
 	default:
 		return 0;
 	}
 }
 
+/* The probe for a writer comes before describe_access() takes its last look at the version. */
+static int report_attributes(struct query *query, struct target *target)
+{
+	struct description *description = &target->description;
+	struct descriptor *descriptor = query->descriptor;
+	struct file_at file = { descriptor ? descriptor->fd : target->fd, "", descriptor != NULL };
+	struct xattr_payload payload = { query->buffer, query->request->length };
+	unsigned operation = query->request->operation;
+	bool has_writer = operation == WIRE_OPEN && descriptor &&
+			  (description->attributes.flags & WIRE_SETTLED) &&
+			  lease_finds_writer(query->export, descriptor, description);
+	int error = describe_access(&file, query->capabilities,
+				    operation == WIRE_XATTRS ? &payload : NULL, description);
+
+	if (has_writer)
+		description->attributes.flags &= ~WIRE_SETTLED;
+	query->reply->body = WIRE_BODY_ATTRIBUTES;
+	query->reply->attributes = description->attributes;
+	query->reply->length += payload.length;
+	return error;
+}
+
+static int report_walk(struct query *query, const struct target *target, bool quick)
+{
+	struct walk walk = { query->export, target->root, target->parent,
+			     .volume = &target->description.volume, .quick = quick };
+	int error;
+
+	if (!wants_walk(query->request, target->description.attributes.mode))
+		return 0;
+	if (!*query->path)
+		query->reply->path_permissions = WIRE_FOLD_START;
+	if (target->parent < 0)
+		return 0;
+	for (const char *at = query->path; *at; at++)
+		walk.depth += *at == '/';
+	error = walk_fold(&walk, &query->reply->path_permissions);
+	return is_gone(error) ? 0 : error;
+}
+
+static int run_on_target(struct query *query, struct target *target, bool quick)
+{
+	const struct description *description = &target->description;
+	int error;
+
+	query->was_cold &= description->volume.local && S_ISREG(description->attributes.mode);
+	if (query->request->operation == WIRE_STATFS) {
+		query->reply->body = WIRE_BODY_SPACE;
+		return add_space(&query->reply->space,
+				 query->descriptor ? query->descriptor->fd : target->fd,
+				 description);
+	}
+	error = operate(query, target, quick);
+	error = error ?: report_attributes(query, target);
+	return error ?: report_walk(query, target, quick);
+}
+
 static int run(struct query *query, bool quick)
 {
 	const struct wire_request *request = query->request;
-	struct description description = {};
-	int fd, error;
+	struct target target = { .root = -1, .parent = -1, .fd = -1 };
+	int error;
 
 	if (!query->export)
 		return run_on_root(query);
@@ -237,15 +359,8 @@ static int run(struct query *query, bool quick)
 			return query->descriptor->export_id == query->export->id ? seek(query)
 										 : -ESTALE;
 	}
-	fd = resolve(query, quick, &description);
-	if (fd < 0)
-		return fd;
-	query->was_cold &= description.volume.local && S_ISREG(description.attributes.mode);
-	error = run_on_file(query, fd, &description, quick);
-	if (!error && query->reply->body == WIRE_BODY_ATTRIBUTES)
-		describe_access(&query->reply->attributes, fd,
-				query->descriptor ? query->descriptor->fd : -1);
-	close(fd);
+	error = find(query, quick, &target) ?: run_on_target(query, &target, quick);
+	close_target(&target);
 	return error;
 }
 
@@ -253,8 +368,11 @@ bool query_run(struct query *query, bool quick)
 {
 	int error = run(query, quick);
 
-	if (error)
+	if (error) {
 		*query->reply = (struct wire_reply){ .tag = query->reply->tag };
+		descriptor_release(query->descriptor);
+		query->descriptor = NULL;
+	}
 	if (quick && error == -EAGAIN)
 		return false;
 	if (error == -EMFILE || error == -ENFILE)

@@ -11,12 +11,12 @@ struct query {
 	struct wire_reply *reply;
 	struct catalog *catalog;
 	struct access access;
+	uint32_t capabilities;
 	const struct export *export; /* NULL for the directory of all exports */
 	char *path;   /* within the export; terminated, and ours to cut up for a while */
 	char *buffer; /* for the reply's data, of the request's length */
-	struct descriptor *descriptor; /* what OPEN opened: a reference for the caller */
-	bool was_cold;                 /* it names a file on a local drive, which was not cached
-					*/
+	struct descriptor *descriptor; /* the file, if it is open: the caller's reference */
+	bool was_cold;                 /* it names a file on a local drive, which was not cached */
 };
 
 /*

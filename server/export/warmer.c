@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #include "proto/base/pool.h"
-#include "server/export/describe.h"
+#include "server/export/fd_path.h"
+#include "server/export/identity.h"
 #include "server/export/path.h"
 
 #define WARMER_LANE (UINT64_MAX - 1)

@@ -5,26 +5,45 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "proto/base/clock.h"
 #include "proto/base/sysfs.h"
+#include "server/export/fd_path.h"
 
 #define USUAL_ALIGNMENT 4096
 #define EVICTION_BATCH 256
+#define FIRST_CAPACITY 8192
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct descriptor *table; /* oldest first */
-static unsigned table_limit;
+static struct descriptor *table;
+/* Each descriptor in the table is on one of these, the least recently used first. */
+static struct list unrenewed = { &unrenewed, &unrenewed }, renewed = { &renewed, &renewed };
+static atomic_uint table_limit;
+static atomic_uint capacity; /* so many fit without the kernel's own table having to grow */
+static _Atomic uint64_t let_go;
 static int own_descriptors; /* /proc/self/fd: walking there costs as much as the rest of an open */
+
+/* With threads running, each doubling of the kernel's table waits for RCU, as no worker may. */
+static void grow_to(unsigned wanted)
+{
+	struct rlimit files;
+	int fd;
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	fd = fcntl(own_descriptors, F_DUPFD_CLOEXEC, MIN(2 * (rlim_t)wanted, files.rlim_cur) - 1);
+	if (fd >= 0)
+		close(fd);
+	capacity = wanted;
+}
 
 void descriptors_init(unsigned limit)
 {
 	table_limit = limit;
 	own_descriptors = open("/proc/self/fd", O_PATH | O_CLOEXEC);
-	/* Grow the kernel's table now: with threads running, each doubling waits for RCU. */
-	close(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, limit));
+	grow_to(FIRST_CAPACITY);
 }
 
 void descriptors_destroy(void)
@@ -41,6 +60,17 @@ unsigned descriptors_count(void)
 	count = HASH_COUNT(table);
 	pthread_mutex_unlock(&lock);
 	return count;
+}
+
+bool descriptors_set_limit(unsigned limit)
+{
+	table_limit = limit;
+	return descriptors_count() > limit;
+}
+
+uint64_t descriptors_let_go(void)
+{
+	return let_go;
 }
 
 struct descriptor *descriptor_hold(struct descriptor *descriptor)
@@ -61,21 +91,36 @@ void descriptor_release(struct descriptor *descriptor)
 static void unlist(struct descriptor *descriptor)
 {
 	HASH_DEL(table, descriptor);
+	list_remove(&descriptor->entry);
 	descriptor->forgotten = true;
 }
 
-/* Closing can block, so it happens outside the lock. Returns how many it closed. */
-static unsigned evict(unsigned most, uint64_t before)
+/* Needs the lock, which also keeps the lists in the order of used_at. */
+static void mark_used(struct descriptor *descriptor)
 {
-	struct descriptor *victims[EVICTION_BATCH], *next;
+	descriptor->used_at = clock_now();
+	list_move_last(descriptor->renewed ? &renewed : &unrenewed, &descriptor->entry);
+}
+
+/*
+ * Closes up to @most of @list that were last used @before, and returns how many. One that somebody
+ * holds is in use, so it goes to the end and is not met again. Closing can block, so that happens
+ * outside the lock.
+ */
+static unsigned evict(struct list *list, unsigned most, uint64_t before)
+{
+	struct descriptor *victims[EVICTION_BATCH], *oldest, *first_in_use = NULL;
 	unsigned count = 0;
 
 	pthread_mutex_lock(&lock);
-	for (struct descriptor *descriptor = table; descriptor && count < most; descriptor = next) {
-		next = descriptor->hh.next;
-		if (descriptor->references == 1 && descriptor->used_at < before) {
-			unlist(descriptor);
-			victims[count++] = descriptor;
+	while (count < most && (oldest = list_first(list, struct descriptor, entry)) &&
+	       oldest != first_in_use && oldest->used_at < before) {
+		if (oldest->references == 1) {
+			unlist(oldest);
+			victims[count++] = oldest;
+		} else {
+			mark_used(oldest);
+			first_in_use = first_in_use ?: oldest;
 		}
 	}
 	pthread_mutex_unlock(&lock);
@@ -84,9 +129,25 @@ static unsigned evict(unsigned most, uint64_t before)
 	return count;
 }
 
+/* Many at a time, so that the next opens need not come to the pool; but no renewed one in vain. */
+static bool make_room(void)
+{
+	if (evict(&unrenewed, MIN(EVICTION_BATCH, howmany(table_limit, 4)), NEVER))
+		return true;
+	if (!evict(&renewed, 1, NEVER))
+		return false;
+	let_go++;
+	log_unless_repeated(
+		"too many open files, so closing some that clients have open; their "
+		"reads fail if they are renamed or deleted; raise the limit of open files");
+	return true;
+}
+
 void descriptors_expire(uint64_t before)
 {
-	while (evict(EVICTION_BATCH, before) == EVICTION_BATCH)
+	while (evict(&unrenewed, EVICTION_BATCH, before) + evict(&renewed, EVICTION_BATCH, before))
+		;
+	while (descriptors_count() > table_limit && make_room())
 		;
 }
 
@@ -97,9 +158,38 @@ struct descriptor *descriptor_find(const struct wire_identity *identity)
 	pthread_mutex_lock(&lock);
 	HASH_FIND(hh, table, identity, sizeof(*identity), descriptor);
 	if (descriptor)
-		descriptor_hold(descriptor)->used_at = clock_now();
+		mark_used(descriptor_hold(descriptor));
 	pthread_mutex_unlock(&lock);
 	return descriptor;
+}
+
+void descriptor_touch(struct descriptor *descriptor)
+{
+	pthread_mutex_lock(&lock);
+	if (!descriptor->forgotten)
+		mark_used(descriptor);
+	pthread_mutex_unlock(&lock);
+}
+
+uint64_t descriptors_renew(const struct wire_identity *identities, unsigned count,
+			   const struct catalog *catalog, const struct access *access)
+{
+	uint64_t missing = 0;
+
+	pthread_mutex_lock(&lock);
+	for (unsigned i = 0; i < count; i++) {
+		struct descriptor *descriptor;
+
+		HASH_FIND(hh, table, &identities[i], sizeof(*identities), descriptor);
+		if (descriptor && catalog_find_id(catalog, access, descriptor->export_id)) {
+			descriptor->renewed = true;
+			mark_used(descriptor);
+		} else {
+			missing |= UINT64_C(1) << i;
+		}
+	}
+	pthread_mutex_unlock(&lock);
+	return missing;
 }
 
 void descriptor_forget(struct descriptor *descriptor)
@@ -142,9 +232,12 @@ static void enlist(struct descriptor *descriptor)
 
 	pthread_mutex_lock(&lock);
 	HASH_FIND(hh, table, &descriptor->identity, sizeof(descriptor->identity), replaced);
-	if (replaced)
+	if (replaced) {
+		descriptor->renewed = replaced->renewed;
 		unlist(replaced);
-	descriptor_hold(descriptor);
+	}
+	list_init(&descriptor->entry);
+	mark_used(descriptor_hold(descriptor));
 	HASH_ADD(hh, table, identity, sizeof(descriptor->identity), descriptor);
 	pthread_mutex_unlock(&lock);
 	descriptor_release(replaced);
@@ -261,20 +354,24 @@ int descriptor_open(const struct export *export, int path_fd, const struct descr
 		.device = block ? makedev(status->stx_rdev_major, status->stx_rdev_minor)
 				: description->volume.device,
 		.inode = status->stx_ino,
-		.used_at = clock_now(),
+		.in_tree = export->kind == EXPORT_TREE,
+		.local = description->volume.local,
 	};
 	struct descriptor *known = descriptor_find(&wanted.identity);
+	unsigned count;
 
 	if (known && same_object(known, &wanted)) {
 		*result = known;
 		return 0;
 	}
 	descriptor_release(known);
-	if (descriptors_count() >= table_limit) {
-		if (quick)
-			return -EAGAIN;
-		evict(MIN(EVICTION_BATCH, howmany(table_limit, 4)), NEVER);
-	}
+	count = descriptors_count();
+	if (quick && count >= MIN(table_limit, capacity))
+		return -EAGAIN;
+	if (count >= table_limit)
+		make_room();
+	else if (count >= capacity)
+		grow_to(2 * count);
 	return create(export, path_fd, &wanted, description->volume.in_memory && !block, quick,
 		      result);
 }

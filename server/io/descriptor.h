@@ -1,9 +1,11 @@
 /*
  * Open files and drives, found by identity. The table is a cache that all threads share: a miss
- * only makes the client open the file again. Any thread may call.
+ * only makes the client open the file again. That fails for a file that has lost its name, so
+ * clients renew the files that they have open, and those are the last to go. Any thread may call.
  */
 #pragma once
 
+#include "proto/base/list.h"
 #include "server/export/describe.h"
 
 enum read_method {
@@ -22,7 +24,7 @@ struct geometry {
 	uint64_t start;      /* of the partition on its drive */
 };
 
-/* Constant once it is in the table, but for the atomics. */
+/* Constant once it is in the table, but for the atomics and the table's own. */
 struct descriptor {
 	struct wire_identity identity;
 	uint64_t export_id;
@@ -30,22 +32,36 @@ struct descriptor {
 	enum read_method method;
 	struct geometry geometry;
 	uint64_t device_size; /* 0 unless it is a block device */
+	bool in_tree;
+	bool local; /* its attributes are in memory, so asking for them cannot block */
+	_Atomic uint64_t probed_version; /* the last that was found to have no writer */
 
 	dev_t device;
 	uint64_t inode;
 	atomic_uint references;
 	atomic_bool forgotten; /* no longer in the table: do not keep it either */
-	_Atomic uint64_t used_at;
+
+	/* The table's own, under its lock. */
+	uint64_t used_at;
+	bool renewed;
+	struct list entry;
 	UT_hash_handle hh;
 };
 
 void descriptors_init(unsigned limit);
 void descriptors_destroy(void);
-/* Closes those that nobody holds and nobody has used since @before. May block. */
+/* Returns whether the table is now too full, which descriptors_expire() mends. */
+bool descriptors_set_limit(unsigned limit);
+/* Closes those that nobody has used since @before, and those beyond the limit. May block. */
 void descriptors_expire(uint64_t before);
 /* Forgets those whose export @catalog does not have. May block. */
 void descriptors_forget_removed(const struct catalog *catalog);
 unsigned descriptors_count(void);
+/* How many renewed files had to be closed to make room. */
+uint64_t descriptors_let_go(void);
+/* Returns a bit for each of @identities that is not open, or that @access does not open. */
+uint64_t descriptors_renew(const struct wire_identity *identities, unsigned count,
+			   const struct catalog *catalog, const struct access *access);
 
 /* Both return a reference. @path_fd is O_PATH; with @quick, -EAGAIN instead of blocking. */
 int descriptor_open(const struct export *export, int path_fd, const struct description *description,
@@ -54,5 +70,7 @@ struct descriptor *descriptor_find(const struct wire_identity *identity);
 
 struct descriptor *descriptor_hold(struct descriptor *descriptor);
 void descriptor_release(struct descriptor *descriptor);
+/* Counts it as used now. */
+void descriptor_touch(struct descriptor *descriptor);
 /* Makes the next read open it afresh. */
 void descriptor_forget(struct descriptor *descriptor);

@@ -45,6 +45,7 @@ static void unregister_file(struct disk *disk, struct disk_file *file)
 {
 	HASH_DEL(disk->files_by_identity, file);
 	io_uring_register_files_update(&disk->ring, file->index, &(int){ -1 }, 1);
+	descriptor_touch(file->descriptor); /* its reads have bypassed the table */
 	descriptor_release(file->descriptor);
 	file->descriptor = NULL;
 	list_remove(&file->entry);
@@ -109,10 +110,8 @@ struct descriptor *disk_find(struct disk *disk, const struct wire_identity *iden
 void disk_expire(struct disk *disk, uint64_t before)
 {
 	list_for_each_safe(file, &disk->idle_files, struct disk_file, entry) {
-		if (file->descriptor && file->used_at < before) {
-			file->descriptor->used_at = MAX(file->descriptor->used_at, file->used_at);
+		if (file->descriptor && file->used_at < before)
 			unregister_file(disk, file);
-		}
 	}
 }
 

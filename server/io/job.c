@@ -114,6 +114,36 @@ static void report_read_error(struct job *job)
 		descriptor_forget(descriptor);
 }
 
+static void find_version(struct work *work)
+{
+	struct job *job = container_of(work, struct job, work);
+
+	job->reply.version = describe_version(job->read.descriptor->fd);
+}
+
+static void version_found(struct task *task)
+{
+	struct job *job = container_of(task, struct job, work.finished);
+
+	job->state = JOB_RUNNING;
+	job_answer(job, 0);
+}
+
+/* A write stamps the file before it changes a byte, so a version that still holds covers the data.
+ */
+static void answer_with_version(struct job *job)
+{
+	if (job->read.descriptor->local) {
+		find_version(&job->work);
+		job_answer(job, 0);
+		return;
+	}
+	job->state = JOB_IN_POOL;
+	work_init(&job->work, job->ticket.lane, find_version, &job->session->worker->loop,
+		  version_found);
+	pool_submit(&job->work);
+}
+
 static void read_done(struct disk_read *read)
 {
 	struct job *job = container_of(read, struct job, read);
@@ -125,7 +155,11 @@ static void read_done(struct disk_read *read)
 		report_read_error(job);
 	job->data = job->slot + read->offset % SLOT_SIZE;
 	job->reply.length = read->length;
-	job_answer(job, read->error ? -EIO : 0);
+	if (!read->error && read->descriptor->in_tree &&
+	    (job->session->capabilities & WIRE_CAN_VOUCH))
+		answer_with_version(job);
+	else
+		job_answer(job, read->error ? -EIO : 0);
 }
 
 static void schedule_read(struct job *job, struct descriptor *descriptor)
@@ -203,6 +237,7 @@ static int prepare_query(struct job *job)
 		.reply = &job->reply,
 		.catalog = catalog_hold(session->worker->catalog),
 		.access = session->access,
+		.capabilities = session->capabilities,
 		.path = rest + (*rest == '/'),
 	};
 	if (!*job->path)
@@ -230,7 +265,7 @@ static void start_query(struct job *job)
 		job_answer(job, error);
 	else if (export && export->stream)
 		stream_query(job);
-	else if (operation == WIRE_LIST || operation == WIRE_READLINK)
+	else if (operation == WIRE_LIST || operation == WIRE_READLINK || operation == WIRE_XATTRS)
 		job_schedule(job);
 	else if ((operation == WIRE_LOOKUP || operation == WIRE_OPEN) &&
 		 query_run(&job->query, true))
@@ -249,6 +284,7 @@ int job_start(struct session *session, const struct wire_request *request, unsig
 	job->window_cost = window_cost;
 	job->request = *request;
 	job->request.path = memcpy(job->path, request->path, request->path_length);
+	job->request.identities = NULL; /* they last only as long as this call */
 	job->reply.tag = request->tag;
 	job->meter.arrived_at = session->worker->loop.now;
 	list_init(&job->entry);
@@ -266,6 +302,12 @@ int job_start(struct session *session, const struct wire_request *request, unsig
 	case WIRE_FINISH:
 		if (!stream_request(job))
 			job_answer(job, -EINVAL);
+		break;
+	case WIRE_RENEW:
+		job->reply.position =
+			descriptors_renew(request->identities, request->identity_count,
+					  session->worker->catalog, &session->access);
+		job_answer(job, 0);
 		break;
 	case WIRE_STATS:
 		job_schedule(job);
