@@ -13,6 +13,7 @@
 #include "server/worker.h"
 
 #define SWEEPS_PER_HOLD 6
+#define OVERFULL_PAUSE (100 * MILLISECOND)
 #define FILE_LIMIT_MAX (1 << 20)
 #define DESCRIPTORS_PER_CONNECTION 2 /* over RDMA */
 
@@ -171,10 +172,12 @@ static void sweep(struct work *work)
 static void swept(struct task *task)
 {
 	struct server *server = container_of(task, struct server, sweep.finished);
+	uint64_t pause = server->settings->hold / SWEEPS_PER_HOLD;
 
 	server->sweeping = false;
-	loop_set_timer(&server->loop, &server->housekeeping,
-		       server->loop.now + server->settings->hold / SWEEPS_PER_HOLD);
+	if (share_descriptors(server))
+		pause = OVERFULL_PAUSE;
+	loop_set_timer(&server->loop, &server->housekeeping, server->loop.now + pause);
 }
 
 static void keep_house(struct task *task)
