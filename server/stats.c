@@ -5,10 +5,12 @@
 #include "server/stats.h"
 
 #include <errno.h>
+#include <linux/capability.h>
 #include <stdio.h>
 
 #include "proto/base/cpus.h"
 #include "proto/stats/figures.h"
+#include "server/privileges.h"
 
 static void add_exports(struct figures *figures, const struct server *server,
 			const struct query *query)
@@ -73,6 +75,8 @@ static void add_whole_server(struct figures *figures, const struct server *serve
 	figures_add(figures, METRIC_connections, server->connections);
 	figures_add(figures, METRIC_open_files, descriptors_count());
 	figures_add(figures, METRIC_held_files_closed, descriptors_let_go());
+	figures_add(figures, METRIC_may_lease, privileges_include(CAP_LEASE));
+	figures_add(figures, METRIC_may_read_trusted, privileges_include(CAP_SYS_ADMIN));
 	figures_add(figures, METRIC_cpu, cpus_time_used());
 }
 

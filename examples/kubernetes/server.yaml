@@ -27,7 +27,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [DAC_READ_SEARCH, IPC_LOCK]
+              # LEASE tells it which files have a writer. SYS_ADMIN would serve trusted.* attributes.
+              add: [DAC_READ_SEARCH, IPC_LOCK, LEASE]
             # The runtimes' default profiles forbid io_uring.
             seccompProfile: {type: Unconfined}
           volumeMounts:

@@ -61,6 +61,8 @@
 	X(inodes, COUNT, "Inodes that the mount remembers.") \
 	X(connections, COUNT, "Open connections; a mount has one for each thread and rail.") \
 	X(open_files, COUNT, "Files and drives that the server holds open.") \
+	X(may_lease, COUNT, "1 if the server has CAP_LEASE, to see whether any file has a writer.") \
+	X(may_read_trusted, COUNT, "1 if the server has CAP_SYS_ADMIN, to read trusted.* attributes.") \
 	X(rails_down, COUNT, "Rails without a connection.") \
 	X(rails_fallen_back, COUNT, "Rails on TCP although transport=auto prefers RDMA.") \
 	X(rows_left_out, COUNT, "Rows that did not fit in the report.")

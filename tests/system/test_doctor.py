@@ -172,6 +172,16 @@ def test_the_way_to_a_server(rig, server):
                  "key", "refused", f"^ssh -- {ADDRESS} .*install -D -m 600")
 
 
+def test_a_server_without_privileges(rig, server):
+    findings = doctor(rig, *rig.client_arguments(server))
+    assert about("leases", findings, ["ok"]) and about("xattrs", findings, ["ok"])
+
+    humble = rig.serve(rig.directory(), "--memory", "4M", user=4242)
+    findings = doctor(rig, *rig.client_arguments(humble, key=rig.key))
+    assert_finds(findings, "leases", "middle of a write", "add CAP_LEASE")
+    assert_finds(findings, "xattrs", "overlay.*deleted files", "add CAP_SYS_ADMIN")
+
+
 @pytest.mark.host
 def test_what_else_may_be_in_the_way(rig, server):
     def asking(path="/", to=server, **options):

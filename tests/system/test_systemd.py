@@ -93,7 +93,8 @@ def test_a_mount_at_boot_waits_for_its_server_and_takes_rdma(machine):
 def test_the_server_reads_its_drives_without_root_and_is_confined(machine):
     process = machine / f"proc/{show(machine, 'penstockd', 'MainPID')}"
     status = dict(re.findall(r"(\w+):\s*(\S+)", (process / "status").read_text()))
-    assert status["Uid"] != "0" and int(status["CapEff"], 16) == 1 << 2
+    read_search, lease = 1 << 2, 1 << 28
+    assert status["Uid"] != "0" and int(status["CapEff"], 16) == read_search | lease
     assert status["Seccomp"] == "2"
     assert re.search("locked memory +unlimited", (process / "limits").read_text())
     machine.run("penstock cat storage1:/drive --length 1M -o transport=rdma,depth=2 >/run/drive")

@@ -119,6 +119,44 @@ static void check_path(const char *source, struct penstock *server)
 	}
 }
 
+static void suggest_capability(const char *source, const char *name)
+{
+	remedy("ssh -t -- %s sudo systemctl edit penstockd  # add %s to AmbientCapabilities= and "
+	       "CapabilityBoundingSet=, and restart it",
+	       host_of(source).text, name);
+}
+
+/* Only a key for the whole server is told these. */
+static void check_privileges(const char *source, const struct figures *figures)
+{
+	if (!figures->known[METRIC_workers])
+		return;
+	if (!figures->known[METRIC_may_lease]) {
+		finding(WARNING, "version", "the server is too old to be mounted from here");
+		remedy("ssh -t -- %s sudo apt install --only-upgrade penstock-server",
+		       host_of(source).text);
+		return;
+	}
+	if (figures->values[METRIC_may_lease]) {
+		finding(FINE, "leases", "the server can tell whether a file has a writer");
+	} else {
+		finding(WARNING, "leases",
+			"without CAP_LEASE the server sees writers only on files that it owns; of "
+			"others, a mount may keep bytes from the middle of a write that lasts over "
+			"2 s");
+		suggest_capability(source, "CAP_LEASE");
+	}
+	if (figures->values[METRIC_may_read_trusted]) {
+		finding(FINE, "xattrs", "the server may read trusted.* attributes");
+	} else {
+		finding(WARNING, "xattrs",
+			"without CAP_SYS_ADMIN the server serves no trusted.* attributes; that "
+			"matters "
+			"only for layers of an overlay, which would show deleted files");
+		suggest_capability(source, "CAP_SYS_ADMIN");
+	}
+}
+
 void check_server(const char *source, struct options *options)
 {
 	struct target target = { source, options };
@@ -140,6 +178,7 @@ void check_server(const char *source, struct options *options)
 			HASH_COUNT(figures.rows[GROUP_EXPORTS]));
 		finding(FINE, "version", "%s there and %s here, with a protocol in common",
 			figures.version, PENSTOCK_VERSION);
+		check_privileges(source, &figures);
 		check_rails(source, options, target.server->client);
 		check_path(source, target.server);
 	}
