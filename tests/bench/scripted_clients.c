@@ -44,6 +44,7 @@ void far_end_accepted(struct wireless *wireless)
 		.dialled_port = address_port(&wireless->link.local),
 		.window = LINK_WINDOW_MIN,
 		.traffic_class = LINK_DEFAULT_CLASS,
+		.capabilities = WIRE_CAPABILITIES, /* as a mount, whose reads cost the most */
 	};
 	uint8_t message[WIRE_HANDSHAKE_MAX];
 	size_t size;

@@ -62,6 +62,8 @@ static void connected(struct link *link)
 
 	if (peer->manners == MUTE)
 		return;
+	/* The second client is an old one. */
+	hello.capabilities = peer == peers ? WIRE_CAPABILITIES : 0;
 	address_pack(&link->remote, hello.dialled_host);
 	size = wire_encode_hello(message, &hello);
 	if (peer->manners == EDITED_HELLO)
@@ -85,6 +87,9 @@ static void take_reply(const struct peer *peer, const void *message, size_t size
 
 	assert(peer->proved && !error);
 	assert(!memmem(peer->sink, MIN(reply.length, KIB), SECRET, strlen(SECRET)));
+	if (peer != peers && peer->manners == PROPER)
+		assert(!reply.version && !reply.path_permissions &&
+		       (reply.body != WIRE_BODY_ATTRIBUTES || !reply.attributes.permissions));
 	cursor = reply.position ?: cursor;
 	if (reply.body == WIRE_BODY_ATTRIBUTES &&
 	    !wire_same_identity(identities, &reply.attributes.identity)) {
@@ -169,14 +174,18 @@ static size_t take_request(struct input *input, uint8_t *message)
 	request.operation = take_below(input, WIRE_OPERATION_END + 4) ?: WIRE_OPEN;
 	if (request.operation >= WIRE_OPERATION_END)
 		request.operation = request.operation % 2 ? WIRE_OPEN : WIRE_READ;
-	request.flags = take(input, uint8_t);
-	request.flags &= take(input, uint8_t); /* most of them make a request fail */
+	request.flags = take(input, uint16_t) % (2 * WIRE_HELD);
+	request.flags &= take(input, uint16_t); /* most of them make a request fail */
 	request.identity = take_one_of(input, identities);
 	request.offset = take_below(input, 4) == 1
 				 ? cursor
 				 : take_number(input) >> (take_below(input, 4) ? 48 : 0);
 	request.length = wire_first_piece(request.offset, MIB >> take_below(input, 22));
-	request.path_length = take_path(input, path);
+	request.identities = identities;
+	if (request.operation == WIRE_RENEW)
+		request.identity_count = take_below(input, ARRAY_SIZE(identities) + 1);
+	else
+		request.path_length = take_path(input, path);
 	return wire_encode_request(message, &request);
 }
 

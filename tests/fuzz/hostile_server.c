@@ -31,6 +31,7 @@ struct session {
 	struct auth_transcript transcript;
 	unsigned messages;
 	bool proved;
+	uint32_t offered;
 	struct list payloads; /* those that the link has yet to send */
 };
 
@@ -43,6 +44,7 @@ static struct input *script;
 static struct loop server_loop, client_loop;
 static struct list sessions = { &sessions, &sessions };
 static struct key key;
+static uint32_t needs;
 
 static void payload_sent(struct link *link)
 {
@@ -106,6 +108,7 @@ static size_t make_reply(const struct wire_request *request, uint8_t *answer, ui
 	reply.body = request->operation == WIRE_STATFS ? WIRE_BODY_SPACE : WIRE_BODY_ATTRIBUTES;
 	reply.attributes.mode = take_one_of(script, modes);
 	reply.attributes.flags = take(script, uint8_t);
+	reply.attributes.permissions = reply.version = take_below(script, 2);
 	reply.position = take_below(script, 2);
 	if (!reply.error && request->length)
 		*data_size = reply.length = take_data(request, data);
@@ -125,6 +128,10 @@ static size_t make_handshake(struct session *session, const void *message, size_
 		return wire_encode_proof(answer, &proof);
 	}
 	auth_record(&session->transcript, message, size);
+	if (needs && take_below(script, 8) != 1) {
+		challenge.capabilities = WIRE_CAPABILITIES;
+		challenge.hold_milliseconds = 1000;
+	}
 	return wire_encode_challenge(answer, &challenge);
 }
 
@@ -154,7 +161,7 @@ static void received(struct link *link, const void *message, size_t size)
 	} else {
 		int error = wire_decode_request(message, size, &request);
 
-		assert(session->proved && !error);
+		assert(session->proved && !error && !(needs & ~session->offered));
 		size = make_reply(&request, answer, data, &data_size);
 	}
 	memcpy(honest, answer, sizeof(answer));
@@ -169,8 +176,13 @@ static void received(struct link *link, const void *message, size_t size)
 	if (trick == WRONG_PAYLOAD)
 		data_size = take_number(script) % sizeof(data);
 
-	if (session->messages == 1)
+	if (session->messages == 1) {
+		struct wire_challenge sent;
+
 		auth_record(&session->transcript, answer, size);
+		if (!wire_decode_challenge(answer, size, &sent))
+			session->offered = sent.capabilities;
+	}
 	if (session->messages == 2)
 		session->proved = !memcmp(honest, answer, size);
 	payload = lend(session, data, data_size);
@@ -209,6 +221,20 @@ static struct request call(struct queue *queue, struct request request, struct l
 	return request;
 }
 
+static void use_capabilities(struct queue *queue, const char *path)
+{
+	static const struct wire_identity identities[WIRE_RENEW_MAX];
+	struct request listed =
+		call(queue, (struct request){ WIRE_XATTRS, WIRE_HELD, .length = KIB, .path = path },
+		     NULL);
+
+	assert(listed.error || listed.reply.body == WIRE_BODY_ATTRIBUTES);
+	call(queue,
+	     (struct request){ WIRE_RENEW, .path = "", .identities = identities,
+			       .identity_count = WIRE_RENEW_MAX },
+	     NULL);
+}
+
 static void use(struct queue *queue)
 {
 	static struct resolution found;
@@ -228,6 +254,8 @@ static void use(struct queue *queue)
 			       .stream_connection = opened.stream_connection },
 	     NULL);
 	call(queue, (struct request){ WIRE_STATFS, .path = found.path }, NULL);
+	if (needs)
+		use_capabilities(queue, found.path);
 	while (!listing.complete && !call(queue,
 					  (struct request){ WIRE_LIST, .offset = listing.cursor,
 							    .length = KIB, .path = found.path },
@@ -251,8 +279,10 @@ static void run_client(void)
 	options.timeout = TIMEOUT;
 	error = options_parse(&options, "key=key", &failure) ||
 		options_parse(&options, take_one_of(script, transports), &failure) ||
-		client_create(&client, "127.0.0.1:/", &options, &failure) ||
-		queue_create(&queue, client, &client_loop, 4, &failure);
+		client_create(&client, "127.0.0.1:/", &options, &failure);
+	assert(!error);
+	client->needs = needs = take_below(script, 2) ? WIRE_CAPABILITIES : 0;
+	error = queue_create(&queue, client, &client_loop, 4, &failure);
 	assert(!error);
 	if (!queue_connect(queue, &failure))
 		use(queue);

@@ -27,6 +27,7 @@ FUZZ(input)
 	check(challenge, bytes, size, 0);
 	check(proof, bytes, size, 0);
 	check(entry, bytes, size, 0);
+	check(xattr, bytes, size, 0);
 	seal(bytes, size);
 	check(request, bytes, size, 0);
 	check(reply, bytes, size, STATUS_OFFSET + 1); /* an unknown status becomes IO */

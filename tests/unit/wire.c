@@ -2,6 +2,7 @@
 #include "proto/wire.h"
 
 #include <openssl/crypto.h>
+#include <stdio.h>
 
 #include "proto/base/hash.h"
 #include "tests/unit/unit.h"
@@ -16,15 +17,42 @@
 #define REQUEST                                                                            \
 	"9567f36903050201a0a1a2a3a4a5a6a7a8a9aaabacadaeaf100000000100000000100000efbeadde" \
 	"44332211007f0000612f6263"
-#define ATTRIBUTES                                                                         \
+#define ATTRIBUTES_BEFORE_FLAGS                                                            \
 	"a0a1a2a3a4a5a6a7a8a9aaabacadaeaf887766554433221100000040010000000000a00000000000" \
 	"ffffffffffffffff0100000000f15365000000000200000001f1536500000000ffc99a3ba4810000" \
-	"03000000e803000064000000030100000700000004000000"
+	"03000000e8030000640000000301000007000000"
+#define ATTRIBUTES ATTRIBUTES_BEFORE_FLAGS "04000000"
 #define ATTRIBUTES_REPLY "7a641e4300010201001000000df0feca0900000000000000" ATTRIBUTES
 #define SPACE_REPLY                                                                        \
 	"0a743894000207000000000000000000000000000000000001000000000000000200000000000000" \
 	"03000000000000000400000000000000050000000000000000100000"
 #define ENTRY ATTRIBUTES "02006869"
+
+/* With capabilities. Messages that have a seal are given without it. */
+#define WALKING_REQUEST                                    \
+	"63010201"                                         \
+	"00000000000000000000000000000000"                 \
+	"000000000000000000000000000000000000000000000000" \
+	"61"
+#define RENEW_REQUEST                                      \
+	"0c000700"                                         \
+	"00000000000000000000000000000000"                 \
+	"000000000000000000000000000000000000000000000000" \
+	"000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f"
+#define VOUCHED_ATTRIBUTES                 \
+	ATTRIBUTES_BEFORE_FLAGS "34000080" \
+				"0807060504030201"
+#define VOUCHED_REPLY      \
+	"00810201"         \
+	"00100000"         \
+	"00000000"         \
+	"0900000000000000" \
+	"1100000000000000" \
+	"2200000000000000" VOUCHED_ATTRIBUTES
+#define XATTR          \
+	"0603000000"   \
+	"757365722e61" \
+	"780079"
 
 #define STATUS_OFFSET 4
 
@@ -153,20 +181,162 @@ TEST(replies_and_entries_have_their_documented_bytes)
 	assert_codec(reply, &file, ATTRIBUTES_REPLY);
 	assert_codec(reply, &space, SPACE_REPLY);
 	assert_codec(entry, &entry, ENTRY);
-	assert_int_equal(load(ATTRIBUTES_REPLY) + 3 * sizeof(uint64_t), WIRE_REPLY_MAX);
-	assert_int_equal(load(ENTRY) + sizeof(uint64_t) - entry.name_length + WIRE_NAME_MAX,
+}
+
+TEST(capabilities_follow_the_handshake_messages_of_old)
+{
+	struct wire_challenge challenge;
+	struct wire_hello hello;
+
+	assert_int_equal(wire_decode_hello(bytes, load(HELLO "05000080"), &hello), 0);
+	assert_int_equal(hello.capabilities, 0x80000000 | WIRE_CAN_VOUCH | WIRE_CAN_XATTRS);
+	assert_encoded(wire_encode_hello(bytes, &hello), HELLO "05000080");
+	assert_int_equal(wire_decode_hello(bytes, load(HELLO), &hello), 0);
+	assert_int_equal(hello.capabilities, 0);
+
+	assert_int_equal(
+		wire_decode_challenge(bytes, load(CHALLENGE "0200000030750000"), &challenge), 0);
+	assert_int_equal(challenge.capabilities, WIRE_CAN_HOLD);
+	assert_int_equal(challenge.hold_milliseconds, 30000);
+	assert_encoded(wire_encode_challenge(bytes, &challenge), CHALLENGE "0200000030750000");
+	assert_int_equal(wire_decode_challenge(bytes, load(CHALLENGE), &challenge), 0);
+	assert_int_equal(challenge.capabilities | challenge.hold_milliseconds, 0);
+
+	assert_int_equal(wire_decode_challenge(bytes, load(CHALLENGE "02000000"), &challenge),
+			 -EPROTO);
+	assert_int_equal(
+		wire_decode_challenge(bytes, load(CHALLENGE "0200000000000000"), &challenge),
+		-EPROTO);
+}
+
+/* The digits of @unsealed with their seal in front. */
+static const char *with_seal(const char *unsealed)
+{
+	static char digits[2 * 256];
+	uint32_t seal = crc32c(bytes, load(unsealed));
+
+	snprintf(digits, sizeof(digits), "%08x%s", __builtin_bswap32(seal), unsealed);
+	return digits;
+}
+
+TEST(requests_with_capabilities_have_their_documented_bytes)
+{
+	struct wire_identity identities[2];
+	struct wire_request walking = { WIRE_OPEN, WIRE_SAME_FILE | WIRE_WALK | WIRE_HELD, 0x102,
+					.path = "a", .path_length = 1 };
+	struct wire_request renew = { WIRE_RENEW, .tag = 7, .identities = identities,
+				      .identity_count = 2 };
+	const char *digits = with_seal(WALKING_REQUEST);
+
+	assert_codec(request, &walking, digits);
+	count_from(0, identities, sizeof(identities));
+	digits = with_seal(RENEW_REQUEST);
+	assert_codec(request, &renew, digits);
+
+	assert_int_equal(wire_request_needs(&walking), WIRE_CAN_VOUCH | WIRE_CAN_HOLD);
+	assert_int_equal(wire_request_needs(&renew), WIRE_CAN_HOLD);
+	assert_int_equal(wire_request_needs(&(struct wire_request){ WIRE_XATTRS }),
+			 WIRE_CAN_XATTRS);
+	assert_int_equal(wire_request_needs(&(struct wire_request){ WIRE_OPEN, UINT8_MAX }), 0);
+}
+
+TEST(replies_with_capabilities_have_their_documented_bytes)
+{
+	struct wire_entry entry = { example_attributes(), "hi", 2 };
+	struct wire_reply reply = { 0,
+				    WIRE_BODY_ATTRIBUTES,
+				    0x102,
+				    4096,
+				    .position = 9,
+				    .version = 0x11,
+				    .path_permissions = 0x22 };
+	struct wire_xattr xattr = { "user.a", 6, "x\0y", 3 };
+	const char *digits = with_seal(VOUCHED_REPLY);
+
+	entry.attributes.flags |= WIRE_HAS_XATTRS | WIRE_HAS_ACL;
+	entry.attributes.permissions = 0x0102030405060708;
+	reply.attributes = entry.attributes;
+	assert_codec(reply, &reply, digits);
+	assert_int_equal(load(digits), WIRE_REPLY_MAX);
+	assert_codec(entry, &entry, VOUCHED_ATTRIBUTES "02006869");
+	assert_int_equal(wire_encode_entry(bytes, &entry) - entry.name_length + WIRE_NAME_MAX,
 			 WIRE_ENTRY_MAX);
+	assert_codec(xattr, &xattr, XATTR);
+	assert_int_equal(wire_decode_xattr(bytes, load(XATTR XATTR), &xattr),
+			 WIRE_XATTR_SIZE + 6 + 3);
+
+	/* Nothing is left over from what the struct held before. */
+	assert_int_equal(wire_decode_reply(bytes, load(ATTRIBUTES_REPLY), &reply), 0);
+	assert_int_equal(reply.version | reply.path_permissions | reply.attributes.permissions, 0);
+}
+
+static bool xattr_passes(const char *name, size_t name_length, size_t value_length)
+{
+	static uint8_t value[WIRE_XATTR_VALUE_MAX + 1], record[2 * WIRE_XATTR_VALUE_MAX];
+	struct wire_xattr xattr = { name, name_length, value, value_length };
+
+	return wire_decode_xattr(record, wire_encode_xattr(record, &xattr), &xattr) > 0;
+}
+
+TEST(a_server_cannot_pass_on_an_attribute_that_is_not_served)
+{
+	static const char *const good[] = { "user.a", "trusted.overlay.opaque", WIRE_ACCESS_ACL,
+					    WIRE_DEFAULT_ACL };
+	static const char *const bad[] = { "",
+					   "user.",
+					   "users.a",
+					   "security.capability",
+					   "system.nfs4_acl",
+					   "system.posix_acl_access2" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(good); i++)
+		assert_true(xattr_passes(good[i], strlen(good[i]), 0));
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+		assert_false(xattr_passes(bad[i], strlen(bad[i]), 0));
+	assert_false(xattr_passes("user.a\0b", 8, 0));
+	assert_true(xattr_passes("user.a", 6, WIRE_XATTR_VALUE_MAX));
+	assert_false(xattr_passes("user.a", 6, WIRE_XATTR_VALUE_MAX + 1));
+}
+
+TEST(a_version_covers_the_size_and_two_times_and_nothing_else)
+{
+	const struct wire_attributes file = example_attributes();
+	struct wire_attributes changed[] = { file, file, file, file, file }, same = file;
+
+	changed[0].size++;
+	changed[1].modified.seconds++;
+	changed[2].modified.nanoseconds++;
+	changed[3].changed.seconds++;
+	changed[4].changed.nanoseconds--;
+	for (size_t i = 0; i < ARRAY_SIZE(changed); i++)
+		assert_int_not_equal(wire_version(&changed[i]), wire_version(&file));
+	same.accessed.seconds++;
+	same.blocks++;
+	same.flags = 0;
+	assert_int_equal(wire_version(&same), wire_version(&file));
+}
+
+TEST(a_fold_depends_on_order_and_is_never_zero)
+{
+	uint64_t one = wire_fold_permissions(WIRE_FOLD_START, 1);
+	uint64_t two = wire_fold_permissions(WIRE_FOLD_START, 2);
+
+	assert_int_not_equal(wire_fold_permissions(one, 2), wire_fold_permissions(two, 1));
+	assert_int_not_equal(wire_fold_permissions(one, 1), one);
+	assert_int_equal(wire_mix(0, 0), 1); /* the one sum that would give 0 */
 }
 
 TEST(operations_and_flags_keep_their_numbers)
 {
-	static const int operations[] = { WIRE_PING,  WIRE_LOOKUP,   WIRE_OPEN, WIRE_READ,
-					  WIRE_SEEK,  WIRE_READLINK, WIRE_LIST, WIRE_STATFS,
-					  WIRE_STATS, WIRE_FINISH };
+	static const int operations[] = { WIRE_PING,  WIRE_LOOKUP,   WIRE_OPEN,   WIRE_READ,
+					  WIRE_SEEK,  WIRE_READLINK, WIRE_LIST,   WIRE_STATFS,
+					  WIRE_STATS, WIRE_FINISH,   WIRE_XATTRS, WIRE_RENEW };
 	static const int request_flags[] = { WIRE_SAME_FILE, WIRE_SAME_PARENT, WIRE_CHECKSUM,
-					     WIRE_AHEAD,     WIRE_HOLE,        WIRE_STREAMS };
-	static const int attribute_flags[] = { WIRE_DRIVE, WIRE_STREAM, WIRE_SETTLED,
-					       WIRE_TYPE_ONLY };
+					     WIRE_AHEAD,     WIRE_HOLE,        WIRE_STREAMS,
+					     WIRE_NAMES,     WIRE_WHOLE,       WIRE_WALK,
+					     WIRE_HELD };
+	static const int attribute_flags[] = { WIRE_DRIVE,     WIRE_STREAM,     WIRE_SETTLED,
+					       WIRE_TYPE_ONLY, WIRE_HAS_XATTRS, WIRE_HAS_ACL };
 
 	for (size_t i = 0; i < ARRAY_SIZE(operations); i++)
 		assert_int_equal(operations[i], i + 1);
@@ -269,13 +439,19 @@ TEST(paths_cannot_leave_or_confuse)
 
 TEST(requests_out_of_bounds_are_refused)
 {
+	static const struct wire_identity many[WIRE_RENEW_MAX + 1];
 	static const struct wire_request good[] = {
+		{ WIRE_RENEW, .identities = many, .identity_count = WIRE_RENEW_MAX },
 		{ WIRE_READ, .offset = MIB, .length = MIB },
 		{ WIRE_READ, .offset = MIB - 1, .length = 1 },
 		{ WIRE_LIST, .offset = UINT64_MAX, .length = MIB },
 	}, bad[] = {
 		{ 0 },
 		{ WIRE_OPERATION_END },
+		{ WIRE_LOOKUP, 2 * WIRE_HELD },
+		{ WIRE_RENEW },
+		{ WIRE_RENEW, .identities = many, .identity_count = WIRE_RENEW_MAX + 1 },
+		{ WIRE_RENEW, .path = "a", .path_length = 1, .identities = many, .identity_count = 1 },
 		{ WIRE_LIST, .length = MIB + 1 },
 		{ WIRE_READ, .offset = MIB - 1, .length = 2 },
 		{ WIRE_OPEN, .offset = 1, .length = MIB },
