@@ -52,6 +52,10 @@ streams exits when they have been read.
 	All data buffers. Default: 128M for each worker, or what the memlock limit
 	allows.
 
+*--hold* _SECS_
+	How long a file or an unfinished listing that nobody uses stays open; from
+	1 to 86400. Mounts renew the files that they have open. Default: 30.
+
 *--help*, *--version*
 
 # SIGNALS
@@ -70,6 +74,27 @@ streams exits when they have been read.
 An export whose path is missing, or lies on a mount point in _/etc/fstab_ that
 has nothing mounted, gives EIO until it is back. The others are served. Only a
 missing _PATH_ on the command line keeps the server from starting.
+
+# OPEN FILES
+
+A file that a mount has open stays readable when it is renamed or deleted, since
+the server holds it open. The server raises its limit of open files to the hard
+limit, and uses most of it, up to 1048576, for that. When that is not enough it
+first closes files that no mount has renewed. If it has to close others it says
+so in the log and counts them in *held_files_closed*. Those can be opened again
+only while they keep their path.
+
+# PRIVILEGES
+
+*CAP_LEASE*
+	Lets the server see whether a file that it does not own has a writer.
+	Without it, a mount may keep bytes from the middle of a write that lasts
+	over 2 s. The service has it.
+
+*CAP_SYS_ADMIN*
+	Lets the server read and serve *trusted.\** attributes. Without them, an
+	overlay whose layers lie on the mount shows deleted files. The service does
+	not have it.
 
 # FILES
 

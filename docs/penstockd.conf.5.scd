@@ -13,8 +13,9 @@ and in the names of exports. A relative path starts at the folder of this file.
 
 ## [server]
 
-*listen*, *port*, *alias*, *key*, *transport*, *workers*, *cpus* and *memory*
-mean what the flags of *penstockd*(8) mean. Repeat a line to repeat a flag.
+*listen*, *port*, *alias*, *key*, *transport*, *workers*, *cpus*, *memory* and
+*hold* mean what the flags of *penstockd*(8) mean. Repeat a line to repeat a
+flag.
 
 ## [export NAME]
 
