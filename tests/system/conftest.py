@@ -17,13 +17,16 @@ from support.rig import Rig  # noqa: E402
 from support.waiting import time_limit  # noqa: E402
 
 DEFAULT_TIME_LIMIT = 40
+SLOW_FILES = "test_tree_", "test_recovery", "test_rails", "test_many_clients", "test_soak"
 
 
 def pytest_addoption(parser):
     parser.addoption("--heavy", action="store_true", help="also run the tests marked heavy")
 
 
-def pytest_sessionstart():
+def pytest_sessionstart(session):
+    if session.config.option.collectonly:
+        return
     if os.geteuid():
         pytest.exit("the system suite mounts file systems and loop devices: run it as root", 2)
     if not (machine.BUILD / "penstockd").exists():
@@ -46,6 +49,9 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=list(filter(is_unwanted, items)))
     items[:] = [item for item in items if not is_unwanted(item)]
+    if hasattr(config, "workerinput"):
+        # A worker takes a whole file. These wait longest, and would be left running at the end.
+        items.sort(key=lambda item: not item.path.name.startswith(SLOW_FILES))
 
 
 def kill_all_mounts():

@@ -36,6 +36,7 @@ def bytes_served(rig, server):
     return report_of(result)["counters"]["read_bytes"]
 
 
+@pytest.mark.alone
 def test_the_default_sweep(rig, server):
     served, spent = bytes_served(rig, server), server.cpu_seconds()
     report = report_of(bench(rig, server, "/", "--json", *scaled([], ["--block", "32k"])))

@@ -9,6 +9,8 @@ from support.data import open_raw, read_at, write_pattern
 from support.machine import MIB, scaled
 from support.speaker import server_stats
 
+pytestmark = pytest.mark.alone  # a cgroup's weight takes the processor from all others
+
 CPUS = sorted(os.sched_getaffinity(0))
 needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="one core cannot be limited further")
 

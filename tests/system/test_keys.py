@@ -10,10 +10,11 @@ import pytest
 from support.checks import assert_refused
 from support.data import assert_pattern, write_pattern
 from support.machine import ADDRESS
+from support.processes import unused_users
 
 pytestmark = pytest.mark.one_kernel
 
-USER = 4242
+USER = next(unused_users)
 
 
 @pytest.fixture(scope="module")

@@ -117,6 +117,7 @@ def test_the_servers_workers_cpus_and_memory(rig, exports):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.alone
 def test_poll_sets_how_long_workers_spin(rig, server):
     def turns(mount):
         read_image(mount)

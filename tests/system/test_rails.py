@@ -59,6 +59,7 @@ def shares_of_one_pass(network, mount):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.alone
 def test_the_reads_of_one_file_use_both_rails(rig, network, server):
     mount = mount_both(rig, network, server)
     assert min(shares_of_one_pass(network, mount)) > 0.2
@@ -67,6 +68,7 @@ def test_the_reads_of_one_file_use_both_rails(rig, network, server):
 
 
 @pytest.mark.host
+@pytest.mark.alone
 def test_a_slow_rail_gets_little(rig, network, server):
     """In the guest, a rail that is not slowed can be nearly as slow."""
     mount = mount_both(rig, network, server)

@@ -99,6 +99,7 @@ def test_a_stream_moves_each_byte_once_in_1_mib_requests(mount):
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 @pytest.mark.one_kernel
+@pytest.mark.alone
 def test_on_two_cores_the_second_worker_wakes_for_large_reads_only(rig, mount):
     cores = sorted(os.sched_getaffinity(0))[:2]
     small = rig.mount(mount.server, how={"prepare": lambda: os.sched_setaffinity(0, cores)})
@@ -162,6 +163,7 @@ def test_memory_stays_within_the_option_plus_32_mib(rig):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.alone
 def test_idle_ends_use_under_1_percent_of_a_core(mount):
     seconds = 2
     read_range(mount / "image", MIB)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import re
 
@@ -15,6 +16,7 @@ from support.processes import run
 from support.readers import Reader, mapping, seeking, streaming, wait_for_progress
 from support.waiting import wait_for
 
+LOOP_CHANGE_FD = 0x4C06
 SIZE = 8 * MIB
 PAUSE = scaled(0.01, 0.1)
 SMALL = {"depth": 8, "threads": 2}
@@ -111,7 +113,7 @@ def test_after_a_restart_descriptors_read_what_they_opened_or_are_stale(rig):
     links = {name: rig.path / name for name in ("same-drive", "other-drive", "moved-drive")}
     backing = {name: contents(name) for name in links}
     for name, link in links.items():
-        link.symlink_to(rig.loop(backing[name]))
+        link.symlink_to(rig.loop(backing[name], 512, "--read-only"))
     mount = rig.share(f"tree={tree}", same, other, *links.values())
 
     with contextlib.ExitStack() as stack:
@@ -124,9 +126,9 @@ def test_after_a_restart_descriptors_read_what_they_opened_or_are_stale(rig):
                 path.unlink()
                 write_pattern(path, MIB, label="successor")
             # One device number gets other contents, and the same contents get another number.
-            device = links["other-drive"].resolve()
-            run("losetup", "--detach", device)
-            run("losetup", device, contents("successor"))
+            # The device is never free meanwhile, or another test could take it.
+            with open_raw(links["other-drive"]) as device, open_raw(contents("successor")) as new:
+                fcntl.ioctl(device, LOOP_CHANGE_FD, new.fileno())
             links["moved-drive"].unlink()
             links["moved-drive"].symlink_to(rig.loop(backing["moved-drive"]))
 

@@ -1,7 +1,6 @@
 """Without privileges: a user's own mount, a low memlock limit, io_uring forbidden."""
 
 import errno
-import itertools
 import os
 import re
 import resource
@@ -14,11 +13,9 @@ from support.checks import assert_refused, fails_with
 from support.daemons import mount_entry
 from support.data import assert_pattern, assert_same, pattern, write_pattern
 from support.machine import KIB, MIB
-from support.processes import confine, run
+from support.processes import confine, run, unused_users
 
 SIZE = 3 * MIB + 1
-# io_uring counts locked memory for each user, and gives it back only some time after an exit.
-unused_users = itertools.count(100000 + os.getpid() * 100)
 
 
 def memlock(size):

@@ -224,6 +224,7 @@ def busy_mount(module_rig, server):
 
 @heavy_in_guest
 @pytest.mark.sees_callers
+@pytest.mark.alone
 def test_the_table_shows_rates_and_no_escapes(rig, server, busy_mount):
     def table(*target):
         result = rig.run("penstock", "stats", *target, "--interval", 0.3)

@@ -63,6 +63,7 @@ def test_memory_for_each_inode_is_small_and_is_freed_on_forget(rig, folders, fil
 @pytest.mark.parametrize("folders, files", [
     (1, scaled(20000, 2000)), pytest.param(1, 100000, marks=[pytest.mark.host, pytest.mark.heavy]),
     pytest.param(1000, 1000, marks=[pytest.mark.host, pytest.mark.heavy])])
+@pytest.mark.alone
 def test_the_work_of_a_walk_grows_linearly(rig, folders, files):
     source = rig.file_system("tmpfs", options="nr_inodes=0")
     tenth = (folders // 10, files) if folders > 1 else (1, files // 10)

@@ -11,7 +11,8 @@ from support.processes import run
 from support.trees import fill_folder
 from support.waiting import wait_for
 
-pytestmark = pytest.mark.one_kernel
+# Any mount on the machine can make a lookup of cached names fail.
+pytestmark = [pytest.mark.one_kernel, pytest.mark.alone]
 
 SYS_OPENAT2, RESOLVE_CACHED = 437, 0x20
 

@@ -17,6 +17,7 @@ import os
 from pathlib import Path
 
 from .machine import IN_GUEST
+from .namespaces import MS_BIND, mount
 from .processes import run
 from .waiting import wait_for
 
@@ -32,7 +33,11 @@ class Namespace:
             namespace = f"/proc/{self.pid}/ns/net"
             wait_for(lambda: os.readlink(namespace) != os.readlink("/proc/self/ns/net"),
                      "a network namespace")
-            self.prefix = ["nsenter", f"--net={namespace}"]
+            # A name that a container sees too. It also outlasts the holder, which a rig kills
+            # while its daemons may still have words to send.
+            (name := rig.unique_path("net")).touch()
+            mount(namespace, rig.mount_point(name), MS_BIND)
+            self.prefix = ["nsenter", f"--net={name}"]
 
     def run(self, tool, *lines):
         """Give these commands to ip, tc, rdma or nft."""
@@ -114,8 +119,6 @@ class Network:
         self.rig = rig
         self.client, self.server = Namespace(rig, not IN_GUEST), Namespace(rig, not IN_GUEST)
         switch = Namespace(rig)
-        # A rig kills the holder before its daemons end, and they may still have words to send.
-        rig.defer(os.close, os.open(f"/proc/{switch.pid}/ns/net", os.O_RDONLY))
         if IN_GUEST:
             self.client.run("ip", f"rule add priority 1 to {SUBNET}.0/24 iif lo lookup main",
                             "rule add priority 2 lookup local", "rule delete priority 0")

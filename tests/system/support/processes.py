@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import itertools
 import multiprocessing
 import os
 import re
@@ -13,6 +14,9 @@ from pathlib import Path
 import pytest
 
 from .machine import KIB, PATIENCE
+
+# io_uring counts locked memory for each user, and gives it back only some time after an exit.
+unused_users = itertools.count(100000 + os.getpid() * 100)
 
 
 def run(*command, text=True, **arguments):
