@@ -6,44 +6,60 @@ usage() {
 	cat <<'END'
 usage: tests/run.sh [--lint] [STAGE]... [-- PYTEST_ARGUMENT...]
 
+The default stages:
+  rdma        the system tests that depend on RDMA, in a guest with Linux 6.12
   unit        the unit tests and the simulation, plain and under ASan and UBSan
   fuzz        each libFuzzer target, for three seconds
-  host        the system suite over TCP, but for the tests that wait out faults
-  sanitized   all of it, under ASan and UBSan
+  sanitized   the system suite over TCP, under ASan and UBSan
   unsanitized the few tests that the sanitizers would distort
-  threads     the part of it that keeps most threads busy, under TSan
-  threads-all all of it under TSan
-  guest-6.1   the system suite over RDMA, in a guest with Linux 6.1
-  guest-6.12  the same with Linux 6.12
-  guests      the part of those two that depends most on the transport or the kernel
+
+The wider ones, which .ci/run adds. "wide" stands for them all:
+  rdma-rest   the rest of the system suite, in that guest
+  second-kernel
+              the tests that depend most on the kernel, over RDMA with Linux 6.1
+  containers  the tests of the mount, with each mount in a PID namespace of its own
+  threads     the tests that keep most threads busy, under TSan
   install     meson install, the Debian packages, and those under systemd in the guest
+
+On demand:
+  host        the system suite over TCP, in the plain build
+  guest-6.12  rdma and rdma-rest in one guest
+  guest-6.1   the system suite over RDMA with Linux 6.1
+  threads-all the whole system suite under TSan
   cluster     Slurm, Kubernetes, the image, the RPMs and the client on older libraries; needs
               micromamba, and a Debian mirror
   heavy       a million files, and the loaders with their real libraries; needs micromamba,
               or a Python with those libraries in $PENSTOCK_LOADER_PYTHON
 
-The default is unit, fuzz, sanitized, unsanitized, threads, guests and install. Before a release,
-add host, guest-6.1 and guest-6.12. The system suite needs root, and uses sudo to get it.
+The system suite needs root, and uses sudo to get it. PENSTOCK_JOBS=N runs N of its files at once.
 PENSTOCK_SEED=N starts unit and fuzz from another seed, and PENSTOCK_EFFORT=N makes them run N times
 as long.
---lint runs tests/lint.sh meanwhile, and counts it as one test.
+--lint runs tests/lint.sh too, and counts it as one test.
 END
 }
 
 cd "$(dirname "$(realpath "$0")")/.."
-default_stages=(unit fuzz sanitized unsanitized threads guests install)
+# Guests come first: each leaves most of a core idle, which builds the later stages meanwhile.
+default_stages=(rdma unit fuzz sanitized unsanitized)
+wide_stages=(rdma-rest second-kernel containers threads install)
+other_stages=(host guest-6.12 guest-6.1 threads-all cluster heavy)
 pytest=(/usr/bin/python3 -m pytest -q tests/system)
-threaded_tests="test_drives or test_read_path or test_life_cycle or test_waiting_readers or \
-test_reload or test_stats or test_tree_changes or test_tree_listings or test_tree_races"
-waiting_tests="test_recovery or test_rails or test_many_clients or test_soak"
-tests_on_6_1="test_drives or test_read_path or test_restricted_hosts or test_model_loading or \
-test_tree_changes or test_tree_races"
-tests_on_6_12="guest or test_tree_file_systems or not (test_tree_ or test_model_loading or \
-test_loaders or test_containers or test_keys or test_streams or test_read_only or test_bad_input)"
+rdma_tests="guest or over_rdma or test_drives or test_read_path or test_life_cycle or \
+test_recovery or test_rails or test_library or test_tree_changes"
+kernel_tests="test_tree_ or test_drives or test_read_path or test_restricted_hosts or \
+test_model_loading or test_waiting_readers"
+mount_tests="test_tree_ or test_drives or test_read_path or test_life_cycle or \
+test_waiting_readers or test_reload or test_stats"
+contained_tests="$mount_tests or test_options or test_model_loading or test_read_only or \
+test_mount_helper or test_recovery or test_failing_drives"
+# Most of a system test is waiting.
+jobs=${PENSTOCK_JOBS:-$(($(nproc) < 4 ? 3 * $(nproc) : 12))}
 effort=${PENSTOCK_EFFORT:-1}
+marker=
 passed=0
 failed=0
 failed_stages=()
+times=()
 
 as_root() {
 	if ((EUID == 0)); then env "$@"; else sudo env PYTHONDONTWRITEBYTECODE=1 "$@"; fi
@@ -66,10 +82,10 @@ build_for_threads() {
 	CC=clang build build-tsan -Db_sanitize=thread -Db_lundef=false -Dtests=disabled
 }
 
-# Nothing is compiled here: meson test builds the targets, and the programs are not needed.
-prepare_fuzzers() {
+build_fuzzers() {
 	[[ -e build-fuzz/build.ninja ]] || CC=clang meson setup build-fuzz -Dfuzz=true -Dtests=disabled \
-		-Db_sanitize=address,undefined -Db_lundef=false
+		-Db_sanitize=address,undefined -Db_lundef=false || return
+	ninja -C build-fuzz meson-test-prereq
 }
 
 meson_tests() {
@@ -91,17 +107,33 @@ fuzz_tests() {
 
 system_tests() {
 	as_root PENSTOCK_BUILD="$1" PENSTOCK_LOADER_PYTHON="${PENSTOCK_LOADER_PYTHON-}" \
-		PENSTOCK_PACKAGES="$PENSTOCK_PACKAGES" "${pytest[@]}" --junitxml="$reports/system.xml" "${@:2}" "${pytest_arguments[@]}"
+		PENSTOCK_PACKAGES="$PENSTOCK_PACKAGES" PENSTOCK_CONTAINER="${PENSTOCK_CONTAINER-}" \
+		"${pytest[@]}" --junitxml="$(mktemp -u -p "$reports" --suffix .xml)" "${@:2}" \
+		"${pytest_arguments[@]}"
+}
+
+# Runs the files side by side, and then the tests marked alone. Either part may be empty.
+# $marker narrows both.
+parallel_tests() {
+	local status=0 no_tests=5 only=${marker:+ and $marker}
+	system_tests "$@" -m "not alone$only" --numprocesses "$jobs" --dist loadfile \
+		--max-worker-restart 0 || (($? == no_tests)) || status=1
+	system_tests "$@" -m "alone$only" || (($? == no_tests)) || status=1
+	return "$status"
 }
 
 guest_tests() {
+	tests/packages.sh guest && build_plain || return
+	# This compiles the tests, which would take the guest long.
+	"${pytest[@]}" --collect-only >/dev/null || true
 	# shellcheck disable=SC2016 # expanded in the guest
 	PENSTOCK_BUILD=build tests/guest/run.sh --kernel "$1" --out "$reports" \
 		sh -c 'exec "$@" --junitxml="$PENSTOCK_GUEST_OUT/guest-$(uname -r).xml"' sh \
-		"${pytest[@]}" "${@:2}" "${pytest_arguments[@]}"
+		"${pytest[@]}" -p no:xdist -p no:xdist.looponfail "${@:2}" "${pytest_arguments[@]}"
 }
 
 build_packages() (
+	! compgen -G "$PENSTOCK_PACKAGES/*.changes" >/dev/null || return 0
 	tests/copy.sh "$PENSTOCK_PACKAGES/penstock" && cd "$PENSTOCK_PACKAGES/penstock" &&
 		DEB_BUILD_OPTIONS='nocheck noopt noautodbgsym' DPKG_DEB_COMPRESSOR_LEVEL=1 \
 			dpkg-buildpackage --build=binary --no-sign >/dev/null && rm -r "$PWD"
@@ -116,6 +148,45 @@ install_loaders() {
 	micromamba create --yes --quiet --prefix "$prefix" --file "$wanted" && cp "$wanted" "$prefix"
 }
 
+is_guest() {
+	[[ $1 == rdma* || $1 == second-kernel || $1 == guest-* ]]
+}
+
+# Does ahead of time what the stage would do first. It leaves alone build/, which a guest runs from.
+build_ahead() {
+	case $1 in
+	unit) build_sanitized && ninja -C build-asan meson-test-prereq ;;
+	fuzz) build_fuzzers ;;
+	sanitized | containers) build_sanitized ;;
+	threads*) build_for_threads ;;
+	install) build_packages ;;
+	esac
+}
+
+# The output of a build is dropped, since its stage repeats whatever has failed.
+start_background() {
+	set -m
+	(
+		renice --priority 19 --pid "$BASHPID"
+		for stage in "${stages[@]}"; do build_ahead "$stage" || true; done
+		! $lint || tests/lint.sh >"$scratch/lint" 2>&1
+	) </dev/null >/dev/null 2>&1 &
+	background=$!
+	set +m
+}
+
+finish_background() {
+	[[ -z $background ]] || wait "$background" || lint_status=$?
+	background=
+}
+
+# shellcheck disable=SC2317 # called by the trap
+clean_up() {
+	[[ -z $background ]] || kill -- "-$background" 2>/dev/null || true
+	finish_background
+	rm -rf "$scratch"
+}
+
 run_stage() {
 	local status=0
 	case $1 in
@@ -123,18 +194,19 @@ run_stage() {
 		{ build_plain && unit_tests build; } || status=$?
 		build_sanitized && unit_tests build-asan && return "$status"
 		;;
-	fuzz) prepare_fuzzers && fuzz_tests ;;
-	host) build_plain && system_tests build -k "unsanitized or not ($waiting_tests)" ;;
-	sanitized) build_sanitized && system_tests build-asan ;;
-	unsanitized) build_plain && system_tests build -m unsanitized ;;
-	threads) build_for_threads && system_tests build-tsan -k "$threaded_tests" ;;
-	threads-all) build_for_threads && system_tests build-tsan ;;
-	guest-*) tests/packages.sh guest && build_plain && guest_tests "${1#guest-}" ;;
-	guests)
-		tests/packages.sh guest && build_plain || return
-		guest_tests 6.1 -k "$tests_on_6_1" || status=$?
-		guest_tests 6.12 -k "$tests_on_6_12" && return "$status"
+	fuzz) build_fuzzers && fuzz_tests ;;
+	host) build_plain && parallel_tests build ;;
+	sanitized) build_sanitized && parallel_tests build-asan ;;
+	unsanitized) build_plain && marker=unsanitized parallel_tests build ;;
+	containers)
+		build_sanitized && PENSTOCK_CONTAINER=1 parallel_tests build-asan -k "$contained_tests"
 		;;
+	threads) build_for_threads && parallel_tests build-tsan -k "$mount_tests" ;;
+	threads-all) build_for_threads && parallel_tests build-tsan ;;
+	rdma) guest_tests 6.12 -k "$rdma_tests" ;;
+	rdma-rest) guest_tests 6.12 -k "not ($rdma_tests)" ;;
+	second-kernel) guest_tests 6.1 -k "$kernel_tests" ;;
+	guest-*) guest_tests "${1#guest-}" ;;
 	install)
 		tests/packages.sh guest install && build_plain && build_packages || return
 		system_tests build -m install || status=$?
@@ -160,30 +232,35 @@ stages=()
 lint=false
 while (($#)) && [[ $1 != -- ]]; do
 	case $1 in
-	unit | fuzz | host | sanitized | unsanitized | threads | threads-all | guest-6.1 | guest-6.12 | \
-		guests | install | cluster | heavy) stages+=("$1") ;;
+	wide) stages+=("${wide_stages[@]}") ;;
 	--lint) lint=true ;;
 	-h | --help) usage && exit ;;
-	*) echo "tests: no stage '$1': see $0 --help" >&2 && exit 2 ;;
+	*)
+		[[ " ${default_stages[*]} ${wide_stages[*]} ${other_stages[*]} " == *" $1 "* ]] ||
+			{ echo "tests: no stage '$1': see $0 --help" >&2 && exit 2; }
+		stages+=("$1")
+		;;
 	esac
 	shift
 done
 pytest_arguments=("${@:2}")
 ((${#stages[@]})) || stages=("${default_stages[@]}")
 
-tests/packages.sh build test
+groups=(build test)
+! $lint || groups+=(lint)
+[[ ${stages[*]} != *install* ]] || groups+=(install)
+tests/packages.sh "${groups[@]}"
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+background=
+lint_status=0
+trap clean_up EXIT
 export PENSTOCK_PACKAGES=$scratch/packages
-
-# The lint needs the processor, and much of the system suite only waits, so they overlap.
-if $lint; then
-	nice -n 19 tests/lint.sh >"$scratch/lint" 2>&1 &
-	linter=$!
-fi
+if is_guest "${stages[0]}" || $lint; then start_background; fi
 
 for stage in "${stages[@]}"; do
+	began=$SECONDS
 	echo "== $stage"
+	is_guest "$stage" || finish_background
 	reports=$(mktemp -d -p "$scratch")
 	status=0
 	run_stage "$stage" || status=$?
@@ -195,13 +272,16 @@ for stage in "${stages[@]}"; do
 	((stage_failed == 0)) || failed_stages+=("$stage")
 	passed=$((passed + stage_passed))
 	failed=$((failed + stage_failed))
+	times+=("$stage $((SECONDS - began))")
 done
+finish_background
 
 if $lint; then
-	if wait "$linter"; then passed=$((passed + 1)); else failed=$((failed + 1)) failed_stages+=(lint); fi
+	if ((lint_status)); then failed=$((failed + 1)) failed_stages+=(lint); else passed=$((passed + 1)); fi
 	cat "$scratch/lint"
 fi
 
+echo "Seconds: $(printf '%s, ' "${times[@]}")in all $SECONDS"
 ((failed == 0)) || echo "Failures in: ${failed_stages[*]}"
 echo "$passed passed, $failed failed"
 ((failed == 0))
