@@ -9,6 +9,7 @@
 
 #include "proto/base/hash.h"
 #include "server/export/fd_path.h"
+#include "server/export/memo.h"
 
 /* Longer than the coarsest clock that a file system stamps its changes with. */
 #define SETTLING_SECONDS 2
@@ -93,6 +94,7 @@ static int fill_attributes(const struct export *export, int directory, const cha
 	*attributes = (struct wire_attributes){
 		.inode = describe_inode(export, &description->volume, status->stx_ino),
 	};
+	description->export_id = export->id;
 	copy_status(attributes, status);
 	error = identify(export, directory, name, description);
 	if (error)
@@ -165,21 +167,23 @@ static int read_permissions(const struct file_at *file, struct xattr_payload *pa
 	copy_status(attributes, &description->status);
 	if (wire_version(attributes) != version)
 		attributes->flags &= ~WIRE_SETTLED;
-	if (attributes->flags & WIRE_SETTLED)
-		permissions_remember(&description->volume, &description->status, summary);
+	if ((attributes->flags & WIRE_SETTLED) && !summary->acl_unknown)
+		memo_store(description->export_id, &description->volume, &description->status,
+			   &(struct memo){ attributes->identity, *summary });
 	return 0;
 }
 
 int describe_access(const struct file_at *file, uint32_t capabilities,
 		    struct xattr_payload *payload, struct description *description)
 {
-	struct xattr_summary summary = no_xattrs;
+	struct memo memo = {};
 	int error = 0;
 
 	if (!(description->attributes.flags & WIRE_DRIVE) &&
-	    (payload || !permissions_recall(&description->volume, &description->status, &summary)))
-		error = read_permissions(file, payload, description, &summary);
-	permissions_show(&description->attributes, &summary, capabilities);
+	    (payload ||
+	     !memo_find(description->export_id, &description->volume, &description->status, &memo)))
+		error = read_permissions(file, payload, description, &memo.xattrs);
+	permissions_show(&description->attributes, &memo.xattrs, capabilities);
 	return error;
 }
 
@@ -199,19 +203,17 @@ static int describe_at(const struct export *export, int base, const char *path,
 }
 
 int describe_permissions(const struct export *export, int base, const char *path,
-			 const struct volume *volume, bool quick, uint64_t *permissions)
+			 const struct statx *status, const struct volume *likely, bool quick,
+			 uint64_t *permissions)
 {
 	struct description description;
-	struct xattr_summary summary;
-	int error = identity_statx(base, path, quick ? AT_STATX_DONT_SYNC : 0, &description.status);
+	struct memo memo;
+	int error = 0;
 
-	if (error)
-		return error;
 	description.attributes = (struct wire_attributes){};
-	if (lies_on(&description.status, volume) &&
-	    permissions_recall(volume, &description.status, &summary)) {
-		copy_status(&description.attributes, &description.status);
-		permissions_show(&description.attributes, &summary, WIRE_CAN_VOUCH);
+	if (lies_on(status, likely) && memo_find(export->id, likely, status, &memo)) {
+		copy_status(&description.attributes, status);
+		permissions_show(&description.attributes, &memo.xattrs, WIRE_CAN_VOUCH);
 	} else {
 		error = describe_at(export, base, path, WIRE_CAN_VOUCH, quick, &description);
 	}
@@ -220,16 +222,16 @@ int describe_permissions(const struct export *export, int base, const char *path
 }
 
 int describe_identity(const struct export *export, int fd, const struct description *inside,
-		      bool quick, struct wire_identity *identity)
+		      bool quick, struct description *description)
 {
-	struct description description;
-	int error = identity_statx(fd, "", quick ? AT_STATX_DONT_SYNC : 0, &description.status);
+	int error = identity_statx(fd, "", quick ? AT_STATX_DONT_SYNC : 0, &description->status);
+	struct memo memo;
 
-	error = error ?: find_volume(fd, inside, quick, &description);
-	error = error ?: identify(export, fd, "", &description);
-	if (!error)
-		*identity = description.attributes.identity;
-	return error;
+	error = error ?: find_volume(fd, inside, quick, description);
+	if (error || !memo_find(export->id, &description->volume, &description->status, &memo))
+		return error ?: identify(export, fd, "", description);
+	description->attributes.identity = memo.identity;
+	return 0;
 }
 
 /* The attributes are read first: a ctime that is still settled afterwards vouches for them. */

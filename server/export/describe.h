@@ -10,6 +10,7 @@ struct description {
 	struct wire_attributes attributes;
 	struct statx status;
 	struct volume volume;
+	uint64_t export_id;
 };
 
 /* Describes what @fd stands for, the export itself or a part of it, but for its permissions. */
@@ -22,13 +23,15 @@ int describe(const struct export *export, int fd, bool quick, struct description
 int describe_access(const struct file_at *file, uint32_t capabilities,
 		    struct xattr_payload *payload, struct description *description);
 
-/* Only the digest of permissions, of the directory at @path from @base; likely on @volume. */
+/* Only the digest of permissions, of the directory at @path from @base, which has @status. */
 int describe_permissions(const struct export *export, int base, const char *path,
-			 const struct volume *volume, bool quick, uint64_t *permissions);
+			 const struct statx *status, const struct volume *likely, bool quick,
+			 uint64_t *permissions);
 
-/* Only as far as the identity. @inside, if given, may spare asking for the volume again. */
+/* Only as far as the identity and the status. @inside, if given, may spare asking for the volume.
+ */
 int describe_identity(const struct export *export, int fd, const struct description *inside,
-		      bool quick, struct wire_identity *identity);
+		      bool quick, struct description *description);
 
 /* Describes @name in the open @directory, whose own description is @parent. */
 int describe_entry(const struct export *export, int directory, const struct description *parent,

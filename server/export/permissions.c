@@ -2,21 +2,8 @@
 #include "server/export/permissions.h"
 
 #include <errno.h>
-#include <pthread.h>
 
 #define ROUNDS_MAX 8
-#define MEMO_COUNT 16384
-
-/* One state of one directory: setting an attribute moves the ctime. */
-struct memo_key {
-	uint64_t volume, mount, inode, seconds, nanoseconds;
-};
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct memo {
-	struct memo_key key;
-	struct xattr_summary summary;
-} memos[MEMO_COUNT];
 
 static bool same_mode_and_owner(const struct statx *one, const struct statx *other)
 {
@@ -59,47 +46,6 @@ int permissions_read(const struct file_at *file, struct statx *status, bool sett
 	}
 	summary->acl_unknown = true;
 	return 0;
-}
-
-/* Only a local file system is trusted to move the ctime. A mount may map the IDs in an ACL. */
-static struct memo *memo_for(const struct volume *volume, const struct statx *status,
-			     struct memo_key *key)
-{
-	if (!volume->local || !S_ISDIR(status->stx_mode))
-		return NULL;
-	*key = (struct memo_key){ volume->id, status->stx_mnt_id, status->stx_ino,
-				  status->stx_ctime.tv_sec, status->stx_ctime.tv_nsec };
-	return &memos[wire_mix(key->volume, key->inode) % MEMO_COUNT];
-}
-
-void permissions_remember(const struct volume *volume, const struct statx *status,
-			  const struct xattr_summary *summary)
-{
-	struct memo_key key;
-	struct memo *memo = memo_for(volume, status, &key);
-
-	if (!memo || summary->acl_unknown)
-		return;
-	pthread_mutex_lock(&lock);
-	*memo = (struct memo){ key, *summary };
-	pthread_mutex_unlock(&lock);
-}
-
-bool permissions_recall(const struct volume *volume, const struct statx *status,
-			struct xattr_summary *summary)
-{
-	struct memo_key key;
-	const struct memo *memo = memo_for(volume, status, &key);
-	bool known;
-
-	if (!memo)
-		return false;
-	pthread_mutex_lock(&lock);
-	known = !memcmp(&memo->key, &key, sizeof(key));
-	if (known)
-		*summary = memo->summary;
-	pthread_mutex_unlock(&lock);
-	return known;
 }
 
 /* For clients that check the mode alone. With an ACL, the mode's group bits are the mask. */

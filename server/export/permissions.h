@@ -15,15 +15,6 @@
 int permissions_read(const struct file_at *file, struct statx *status, bool settled,
 		     struct xattr_payload *payload, struct xattr_summary *summary);
 
-/*
- * The directories above a file are looked at for each open, so their attributes are remembered.
- * Only a settled @status may be given to the first.
- */
-void permissions_remember(const struct volume *volume, const struct statx *status,
-			  const struct xattr_summary *summary);
-bool permissions_recall(const struct volume *volume, const struct statx *status,
-			struct xattr_summary *summary);
-
 /* Completes the mode, the flags and the permissions for a client with these @capabilities. */
 void permissions_show(struct wire_attributes *attributes, const struct xattr_summary *summary,
 		      uint32_t capabilities);

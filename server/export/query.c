@@ -19,6 +19,7 @@ struct target {
 	int parent; /* opened only if the request asks about it; may be the root's descriptor */
 	int fd;     /* none for a file that was found by its identity alone */
 	struct description description;
+	struct description parent_description; /* with WIRE_SAME_PARENT; see describe_identity() */
 };
 
 static bool is_gone(int error)
@@ -48,7 +49,7 @@ static int open_by_way_of_parent(struct query *query, bool quick, struct target 
 {
 	bool same_parent = query->request->flags & WIRE_SAME_PARENT;
 	char *slash = strrchr(query->path, '/');
-	struct wire_identity identity;
+	struct description *parent = &target->parent_description;
 	int error, parent_error;
 
 	target->parent = target->root;
@@ -65,8 +66,9 @@ static int open_by_way_of_parent(struct query *query, bool quick, struct target 
 		return error;
 	/* Or a name looked up in a renamed directory would come from its successor. */
 	parent_error = describe_identity(query->export, target->parent,
-					 error ? NULL : &target->description, quick, &identity);
-	if (!parent_error && !wire_same_identity(&identity, &query->request->identity))
+					 error ? NULL : &target->description, quick, parent);
+	if (!parent_error &&
+	    !wire_same_identity(&parent->attributes.identity, &query->request->identity))
 		return -ESTALE;
 	return parent_error ?: error;
 }
@@ -319,6 +321,8 @@ static int report_walk(struct query *query, const struct target *target, bool qu
 		query->reply->path_permissions = WIRE_FOLD_START;
 	if (target->parent < 0)
 		return 0;
+	if (target->parent_description.status.stx_mask)
+		walk.parent_status = &target->parent_description.status;
 	for (const char *at = query->path; *at; at++)
 		walk.depth += *at == '/';
 	error = walk_fold(&walk, &query->reply->path_permissions);

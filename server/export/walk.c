@@ -19,6 +19,19 @@ static const char *levels_up(unsigned count)
 	return count ? path + 3 * (size_t)(LEVELS_PER_BASE - count) : "";
 }
 
+static int look_at(const struct walk *walk, int base, const char *path, uint64_t *permissions)
+{
+	const struct statx *known = base == walk->parent && !*path ? walk->parent_status : NULL;
+	struct statx status;
+	int error =
+		known ? 0
+		      : identity_statx(base, path, walk->quick ? AT_STATX_DONT_SYNC : 0, &status);
+
+	return error
+		       ?: describe_permissions(walk->export, base, path, known ?: &status,
+					       walk->volume, walk->quick, permissions);
+}
+
 /* Fills in the parent's permissions and those above it, but for the root's. */
 static int climb(const struct walk *walk, uint64_t *permissions)
 {
@@ -36,8 +49,8 @@ static int climb(const struct walk *walk, uint64_t *permissions)
 				close(base);
 			base = higher;
 		}
-		error = describe_permissions(walk->export, base, levels_up(level % LEVELS_PER_BASE),
-					     walk->volume, walk->quick, &permissions[level]);
+		error = look_at(walk, base, levels_up(level % LEVELS_PER_BASE),
+				&permissions[level]);
 	}
 	if (base != walk->parent)
 		close(base);
@@ -53,8 +66,7 @@ int walk_fold(const struct walk *walk, uint64_t *fold)
 		return -ENOMEM;
 	/* The root first: if that is not local, a quick walk must not climb onto its file system.
 	 */
-	error = describe_permissions(walk->export, walk->root, "", walk->volume, walk->quick,
-				     &permissions[walk->depth]);
+	error = look_at(walk, walk->root, "", &permissions[walk->depth]);
 	error = error ?: climb(walk, permissions);
 	if (!error) {
 		*fold = WIRE_FOLD_START;

@@ -5,10 +5,11 @@
 
 struct walk {
 	const struct export *export;
-	int root, parent;            /* O_PATH descriptors of the first directory and of the last */
-	unsigned depth;              /* how far the last lies beneath the first */
-	const struct volume *volume; /* that they are likely to lie on */
-	bool quick;                  /* -EAGAIN instead of blocking */
+	int root, parent; /* O_PATH descriptors of the first directory and of the last */
+	unsigned depth;   /* how far the last lies beneath the first */
+	const struct statx *parent_status; /* taken since the file was found, or NULL */
+	const struct volume *volume;       /* that they are likely to lie on */
+	bool quick;                        /* -EAGAIN instead of blocking */
 };
 
 int walk_fold(const struct walk *walk, uint64_t *fold);

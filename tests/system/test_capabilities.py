@@ -171,8 +171,8 @@ def client(server):
 def old(module_rig):
     """A tree whose times have settled. Each test changes only the names that are its own."""
     tree = module_rig.directory("old")
-    (tree / "walk/b").mkdir(parents=True)
-    for name in "walk/b/file", "written", "foreign", "alien", "quiet":
+    for name in "walk/b/file", "first/file", "second/file", "written", "foreign", "alien", "quiet":
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
         (tree / name).write_bytes(bytes(4 * KIB))
     time.sleep(SETTLING_TIME)
     return tree
@@ -278,14 +278,26 @@ def test_which_requests_are_walked(client, tree):
 
 def test_a_walk_shows_each_change_to_a_remembered_directory_at_once(rig, old):
     client, seen = Client(serve(rig, old)), set()
+    parent = client.look_up("tree/walk/b").identity
     for change in (lambda: None, lambda: (old / "walk/b").chmod(0o700),
                    lambda: os.setxattr(old / "walk", ACCESS_ACL, acl(7, 5, 5, 5, {USER: 0})),
                    lambda: os.setxattr(old / "walk", ACCESS_ACL, acl(7, 5, 5, 5, {USER: 1})),
                    lambda: os.chown(old, USER, 0)):
         change()
-        walks = {client.ask(OPEN, "tree/walk/b/file", WALK).path_permissions for _ in range(2)}
+        walks = {client.ask(OPEN, "tree/walk/b/file", flags, parent).path_permissions
+                 for flags in (WALK, WALK | SAME_PARENT)}
         assert walks == {client.fold_of_lookups("tree/walk/b/file")} and not walks & seen
         seen |= walks
+
+
+def test_a_remembered_directory_is_not_taken_for_its_successor(rig, old):
+    client = Client(serve(rig, old))
+    parent = client.look_up("tree/first").identity
+    client.look_up("tree/second")
+    assert client.ask(LOOKUP, "tree/first/file", SAME_PARENT, parent).status == 0
+    assert client.ask(LOOKUP, "tree/second/file", SAME_PARENT, parent).status == STALE
+    run("sh", "-c", "rm -r first && mkdir first && touch first/file", cwd=old)
+    assert client.ask(LOOKUP, "tree/first/file", SAME_PARENT, parent).status == STALE
 
 
 @pytest.mark.parametrize("depth", [7, 8, 9, 17, 7900])
