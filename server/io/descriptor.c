@@ -1,6 +1,7 @@
 /* Opens files and drives for direct reads, and keeps the table of those that are open. */
 #include "server/io/descriptor.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -90,6 +91,7 @@ void descriptor_release(struct descriptor *descriptor)
 /* The caller takes over the table's reference. */
 static void unlist(struct descriptor *descriptor)
 {
+	assert(table);
 	HASH_DEL(table, descriptor);
 	list_remove(&descriptor->entry);
 	descriptor->forgotten = true;
@@ -109,23 +111,26 @@ static void mark_used(struct descriptor *descriptor)
  */
 static unsigned evict(struct list *list, unsigned most, uint64_t before)
 {
-	struct descriptor *victims[EVICTION_BATCH], *oldest, *first_in_use = NULL;
+	struct descriptor *oldest, *first_in_use = NULL;
+	struct list victims;
 	unsigned count = 0;
 
+	list_init(&victims);
 	pthread_mutex_lock(&lock);
 	while (count < most && (oldest = list_first(list, struct descriptor, entry)) &&
 	       oldest != first_in_use && oldest->used_at < before) {
 		if (oldest->references == 1) {
 			unlist(oldest);
-			victims[count++] = oldest;
+			list_append(&victims, &oldest->entry);
+			count++;
 		} else {
 			mark_used(oldest);
 			first_in_use = first_in_use ?: oldest;
 		}
 	}
 	pthread_mutex_unlock(&lock);
-	for (unsigned i = 0; i < count; i++)
-		descriptor_release(victims[i]);
+	while ((oldest = list_pop(&victims, struct descriptor, entry)))
+		descriptor_release(oldest);
 	return count;
 }
 
