@@ -20,8 +20,6 @@ from support.processes import run
 from support.waiting import wait_for
 from support.wire import WINDOW, Peer, sealed, versions
 
-pytestmark = pytest.mark.one_kernel
-
 CAN_VOUCH, CAN_HOLD, CAN_XATTRS, EVERYTHING = 1, 2, 4, 7
 LOOKUP, OPEN, READ, READLINK, LIST, STATS, XATTRS, RENEW = 2, 3, 4, 6, 7, 9, 11, 12
 SAME_FILE, SAME_PARENT, WHOLE, WALK, HELD = 1, 2, 128, 256, 512
