@@ -252,7 +252,9 @@ int describe_entry(const struct export *export, int directory, const struct desc
 	if (lies_on(&description.status, &parent->volume)) {
 		description.volume = parent->volume;
 		error = fill_attributes(export, directory, name, &description);
-		if (!error && !settled(&before, &description.status.stx_ctime))
+		if (settled(&before, &description.status.stx_ctime))
+			description.attributes.flags |= WIRE_SETTLED;
+		else if (!error)
 			error = read_permissions(&file, NULL, &description, &summary);
 		permissions_show(&description.attributes, &summary, capabilities);
 	} else {

@@ -111,13 +111,30 @@ static int find_held(struct query *query, bool quick, struct target *target)
 	return error;
 }
 
+/* Without file handles a change moves the identity. While the file is open, its inode tells. */
+static int find_changed(struct query *query, bool quick, struct target *target)
+{
+	const struct description named = target->description, *held = &target->description;
+	int error = target->fd >= 0 && S_ISREG(named.status.stx_mode) && !named.volume.local
+			    ? find_held(query, quick, target)
+			    : -ESTALE;
+
+	if (error)
+		return error;
+	return held->volume.device == named.volume.device &&
+			       held->status.stx_ino == named.status.stx_ino &&
+			       held->attributes.changed.seconds >= named.attributes.changed.seconds
+		       ? 0
+		       : -ESTALE;
+}
+
 static int find(struct query *query, bool quick, struct target *target)
 {
-	const unsigned held = WIRE_SAME_FILE | WIRE_HELD;
+	unsigned flags = query->request->flags;
 	int error = find_by_path(query, quick, target);
 
-	if (error == -ESTALE && (query->request->flags & held) == held)
-		error = find_held(query, quick, target);
+	if (error == -ESTALE && (flags & WIRE_SAME_FILE) && (query->capabilities & WIRE_CAN_HOLD))
+		error = (flags & WIRE_HELD ? find_held : find_changed)(query, quick, target);
 	/* The list of exports gives this number without looking at the export. */
 	if (!*query->path)
 		target->description.attributes.inode = describe_inode(query->export, NULL, 0);
