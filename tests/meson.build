@@ -22,27 +22,25 @@ unit = declare_dependency(
 
 unit_tests = {
   'address': proto,
-  'courtesy': mount,
-  'ending': mount,
   'figures': figures,
+  'habits': mount,
   'handshake': proto,
   'identity': server,
   'node': mount,
-  'intent': mount,
   'listing': remote,
   'log': proto,
   'loop': proto,
   'options': remote,
-  'pace': mount,
   'watchdog': mount,
   'placement': server,
-  'prefetch': declare_dependency(dependencies: mount, link_args:
-    '-Wl,--wrap=queue_submit,--wrap=fuse_req_ctx,--wrap=fuse_reply_iov,--wrap=fuse_reply_err'),
+  'prefetch': declare_dependency(dependencies: mount, link_args: '-Wl,--wrap=queue_submit'),
   'ranges': server,
   'readahead': mount,
   'scheduler': server,
   'share': proto,
+  'table': mount,
   'tally': proto,
+  'window': mount,
   'wire': proto,
 }
 

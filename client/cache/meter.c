@@ -5,29 +5,21 @@
  */
 #include "client/cache/meter.h"
 
-#include "client/fs/file.h"
-
-void usage_destroy(struct usage *usage)
+void mount_meter_destroy(struct mount_meter *meter)
 {
-	tally_table_destroy(TALLY_TABLE(usage->exports));
-	tally_table_destroy(TALLY_TABLE(usage->threads));
-	tally_table_destroy(TALLY_TABLE(usage->files));
+	tally_table_destroy(TALLY_TABLE(meter->exports));
+	tally_table_destroy(TALLY_TABLE(meter->threads));
+	tally_table_destroy(TALLY_TABLE(meter->files));
 }
 
-struct asker usage_asker(const struct worker *worker, fuse_req_t request)
+static struct tally_row *export_row(struct mount_meter *meter, const struct file_label *file,
+				    uint64_t now)
 {
-	const struct fuse_ctx *context = fuse_req_ctx(request);
-
-	return (struct asker){ context->pid, context->uid, worker->loop.now };
-}
-
-static struct tally_row *export_row(struct worker *worker, const struct file *file)
-{
-	struct tally_table table = TALLY_TABLE(worker->usage.exports);
+	struct tally_table table = TALLY_TABLE(meter->exports);
 
 	return tally_find(table, file->lane)
 		       ?: tally_claim(table, file->lane, 0, file->path, strcspn(file->path, "/"),
-				      worker->loop.now);
+				      now);
 }
 
 /* Each user has rows of their own, which the others are not shown. */
@@ -38,7 +30,7 @@ static struct tally_row *personal_row(struct tally_table table, uint64_t key, co
 	return tally_find(table, key) ?: tally_claim(table, key, user, name, strlen(name), now);
 }
 
-static uint64_t file_key(const struct file *file)
+static uint64_t file_key(const struct file_label *file)
 {
 	uint64_t halves[2];
 
@@ -46,61 +38,42 @@ static uint64_t file_key(const struct file *file)
 	return halves[0] + 31 * halves[1];
 }
 
-void usage_served(struct worker *worker, const struct file *file, const struct asker *asker,
-		  ssize_t result)
+void meter_served(struct mount_meter *meter, const struct file_label *file, pid_t thread,
+		  uid_t user, const struct outcome *outcome, uint64_t now)
 {
-	struct usage *usage = &worker->usage;
-	uint64_t now = clock_after(asker->asked_at, worker->loop.now);
-	struct outcome outcome = { MAX(result, 0), now - asker->asked_at, result < 0 };
 	struct tally_row *rows[] = {
-		export_row(worker, file),
-		personal_row(TALLY_TABLE(usage->threads), (uint64_t)asker->thread << 1, "",
-			     asker->user, now),
-		personal_row(TALLY_TABLE(usage->files), file_key(file), file->path, asker->user,
-			     now),
+		export_row(meter, file, now),
+		personal_row(TALLY_TABLE(meter->threads), (uint64_t)thread << 1, "", user, now),
+		personal_row(TALLY_TABLE(meter->files), file_key(file), file->path, user, now),
 	};
 
-	tally_read(&usage->served, &outcome);
+	tally_read(&meter->served, outcome);
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		if (rows[i]) {
 			counter_set(&rows[i]->used_at, now);
-			tally_read(&rows[i]->tally, &outcome);
+			tally_read(&rows[i]->tally, outcome);
 		}
 	}
 }
 
-void usage_fetched(struct worker *worker, const struct file *file, const struct request *request)
+void meter_fetched(struct mount_meter *meter, const struct file_label *file,
+		   const struct request *request)
 {
 	uint64_t wait = request->finished_at - request->submitted_at;
-	struct tally_row *row = export_row(worker, file);
+	struct tally_row *row = export_row(meter, file, request->finished_at);
 
-	tally_wait(&worker->usage.served, wait, request->drive_time);
+	tally_wait(&meter->served, wait, request->drive_time);
 	if (row)
 		tally_wait(&row->tally, wait, request->drive_time);
 }
 
-void usage_stored(struct worker *worker, const struct file *file, fuse_req_t request,
-		  const struct request *fetched)
+void meter_consumed(struct mount_meter *meter, const struct file_label *file,
+		    const struct request *request, uint64_t now)
 {
-	struct asker asker = usage_asker(worker, request);
+	uint64_t wait = now - MIN(request->finished_at, now);
+	struct tally_row *row = export_row(meter, file, now);
 
-	asker.asked_at = fetched->submitted_at;
-	usage_fetched(worker, file, fetched);
-	usage_served(worker, file, &asker, (ssize_t)fetched->received);
-}
-
-void usage_consumed(struct worker *worker, const struct file *file, const struct slot *slot,
-		    uint64_t end)
-{
-	const struct request *request = &slot->request;
-	struct tally_row *row;
-	uint64_t wait;
-
-	if (slot->lent || end != request->offset + request->length)
-		return;
-	wait = worker->loop.now - MIN(request->finished_at, worker->loop.now);
-	counter_add(&worker->usage.served.reader_wait, wait);
-	row = export_row(worker, file);
+	counter_add(&meter->served.reader_wait, wait);
 	if (row)
 		counter_add(&row->tally.reader_wait, wait);
 }

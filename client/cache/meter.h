@@ -1,46 +1,38 @@
 /*
  * What a mount's readers get and what they wait for, in all and by export, process and file. Each
- * worker keeps its own; report.c reads them from any thread.
+ * worker keeps its own, and any thread may read them.
  */
 #pragma once
 
-#include <fuse_lowlevel.h>
+#include "client/remote/queue.h"
 
-#include "client/cache/slots.h"
-
-struct file;
-
-struct usage {
+struct mount_meter {
+	MOUNT_COUNTERS(METRIC_COUNTER)
 	struct tally served;
 	tally_place exports[4096];
 	tally_place threads[256], files[128]; /* tagged with the reader's user */
 };
 
-/* Who asked for a read, and when. */
-struct asker {
-	pid_t thread; /* 0 outside our PID namespace */
-	uid_t user;
-	uint64_t asked_at;
+/* A file as the meter knows it. */
+struct file_label {
+	struct wire_identity identity;
+	uint64_t lane;
+	const char *path;
 };
 
-void usage_destroy(struct usage *usage);
+void mount_meter_destroy(struct mount_meter *meter);
 
-struct asker usage_asker(const struct worker *worker, fuse_req_t request);
-/* The read has been answered, with that many bytes or a negative @result. */
-void usage_served(struct worker *worker, const struct file *file, const struct asker *asker,
-		  ssize_t result);
-/* The open of @request has put all of the file, from @fetched, into the page cache. */
-void usage_stored(struct worker *worker, const struct file *file, fuse_req_t request,
-		  const struct request *fetched);
-
-/* The slot's request is done. */
-void usage_fetched(struct worker *worker, const struct file *file, const struct request *request);
-/* Needs the lock. A read has come for the bytes of @slot before @end. */
-void usage_consumed(struct worker *worker, const struct file *file, const struct slot *slot,
-		    uint64_t end);
+/* A read has been answered. @thread is 0 outside our PID namespace. */
+void meter_served(struct mount_meter *meter, const struct file_label *file, pid_t thread,
+		  uid_t user, const struct outcome *outcome, uint64_t now);
+void meter_fetched(struct mount_meter *meter, const struct file_label *file,
+		   const struct request *request);
+/* A reader has come for the last byte of what @request fetched ahead. */
+void meter_consumed(struct mount_meter *meter, const struct file_label *file,
+		    const struct request *request, uint64_t now);
 
 /* The thread of a row in the table of threads. */
-static inline pid_t usage_thread(uint64_t key)
+static inline pid_t meter_thread(uint64_t key)
 {
 	return (pid_t)(key >> 1 & INT32_MAX);
 }

@@ -1,65 +1,113 @@
 /*
- * Streams share half of the slots equally. When slots run short, a stream takes finished ones from
- * those that are idle or over their share. One that gets none reads just what it is asked for, so
- * any number of streams can run without fetching a byte twice.
+ * Runs share half of the slots equally. When slots run short, a run takes finished ones from those
+ * that are idle or over their share. One that gets none reads just what it is asked for, so any
+ * number of runs can go on without fetching a byte twice.
  */
 #include "client/cache/prefetch.h"
 
-#include <stdlib.h>
-
 #define IDLE_TIME (2 * SECOND)
 
-void prefetch_init(struct prefetch *prefetch, struct slots *slots, uint64_t window_limit)
+static void drop(struct cache *cache, struct window *window, struct slot *slot)
 {
-	*prefetch = (struct prefetch){ .slots = slots, .window_limit = window_limit };
-	list_init(&prefetch->active);
-	list_init(&prefetch->idle);
-}
-
-static void unlist(struct prefetch *prefetch, struct stream *stream)
-{
-	prefetch->active_count -= stream->active;
-	stream->active = false;
-	list_remove(&stream->entry);
-}
-
-static void drop(struct prefetch *prefetch, struct stream *stream, struct slot *slot)
-{
-	prefetch->wasted_bytes += slot->unread;
+	assert(lock_held(window->lock));
+	if (slot->unread)
+		cache->wasted_bytes += slot->unread;
 	list_remove(&slot->entry);
-	slot_release(prefetch->slots, slot);
-	if (!--stream->slot_count && !stream->active)
-		unlist(prefetch, stream);
+	window->slot_count--;
+	slot_release(&cache->slots, slot);
 }
 
-static void clear(struct prefetch *prefetch, struct stream *stream)
+/* Moves it to the end of @list, or off all lists. */
+static void relist(struct cache *cache, struct window *window, struct list *list)
 {
-	if (!stream->entry.next) {
-		list_init(&stream->entry);
-		list_init(&stream->slots);
+	assert(lock_held(&cache->slots.lock));
+	if (window->active != (list == &cache->active))
+		cache->active_count += window->active ? -1 : 1;
+	window->active = list == &cache->active;
+	list_remove(&window->entry);
+	if (list)
+		list_append(list, &window->entry);
+}
+
+/* Takes the slot that its reader needs last, from the first run with more than @keep. */
+static bool evict(struct cache *cache, struct list *windows, unsigned keep)
+{
+	list_for_each_safe(window, windows, struct window, entry) {
+		bool ours = lock_held(window->lock), evicted;
+		struct slot *last;
+
+		if (!window->slot_count && !window->active)
+			relist(cache, window, NULL);
+		if (window->slot_count <= keep || (!ours && !lock_try(window->lock)))
+			continue;
+		last = list_last(&window->slots, struct slot, entry);
+		evicted = last && last->references == 1;
+		if (evicted) {
+			window->fetched_to = last->request.offset;
+			drop(cache, window, last);
+		}
+		if (!ours)
+			lock_drop(window->lock);
+		if (evicted)
+			return true;
 	}
-	list_for_each_safe(slot, &stream->slots, struct slot, entry)
-		drop(prefetch, stream, slot);
-	unlist(prefetch, stream);
-	stream->fetched_to = 0;
+	return false;
 }
 
-struct reader *prefetch_create_reader(struct prefetch *prefetch, bool presumed)
+static unsigned fair_share(const struct cache *cache)
 {
-	struct reader *reader = calloc(1, sizeof(*reader));
+	return MAX(cache->slots.count / 2 / (cache->active_count ?: 1), 1);
+}
 
-	if (reader && presumed) {
-		readahead_presume(&reader->policy, prefetch->window_limit);
-		clear(prefetch, &reader->streams[0]);
+static bool reclaim(struct slots *slots, enum slot_use wanted_for)
+{
+	struct cache *cache = container_of(slots, struct cache, slots);
+
+	return evict(cache, &cache->idle, 0) || evict(cache, &cache->active, fair_share(cache)) ||
+	       (wanted_for != SLOT_AHEAD && evict(cache, &cache->active, 0));
+}
+
+int cache_init(struct cache *cache, struct client *client, size_t size, int node,
+	       struct failure *failure)
+{
+	const struct options *options = &client->options;
+	bool given = options->readahead != SETTING_UNSET;
+
+	cache->bounds.largest = given ? options->readahead : options->depth * SLOT_SIZE;
+	/* Whoever gives either of these wants to see it used. */
+	cache->bounds.self_tuning = !given && !options->depth_given;
+	cache->slots.reclaim = reclaim;
+	list_init(&cache->active);
+	list_init(&cache->idle);
+	return slots_init(&cache->slots, client, size, node, failure);
+}
+
+static void move_to(struct cache *cache, struct window *window, struct list *list)
+{
+	assert(lock_held(window->lock));
+	if (!window->may_be_listed)
+		return;
+	lock_take(&cache->slots.lock);
+	relist(cache, window, list);
+	lock_drop(&cache->slots.lock);
+	window->may_be_listed = list;
+}
+
+void prefetch_mark_idle(struct cache *cache, struct window *window)
+{
+	move_to(cache, window, &cache->idle);
+}
+
+void prefetch_clear(struct cache *cache, struct window *window, struct lock *lock)
+{
+	if (!window->lock) {
+		window->lock = lock;
+		list_init(&window->entry);
+		list_init(&window->slots);
 	}
-	return reader;
-}
-
-void prefetch_forget(struct prefetch *prefetch, struct reader *reader)
-{
-	for (unsigned i = 0; reader && i < reader->policy.count; i++)
-		clear(prefetch, &reader->streams[i]);
-	free(reader);
+	prefetch_pass(cache, window, UINT64_MAX);
+	move_to(cache, window, NULL);
+	window->fetched_to = 0;
 }
 
 static uint64_t end_of(const struct slot *slot)
@@ -67,153 +115,80 @@ static uint64_t end_of(const struct slot *slot)
 	return slot->request.offset + slot->request.length;
 }
 
-unsigned prefetch_observe(struct prefetch *prefetch, struct reader *reader, uint64_t offset,
-			  uint64_t size)
+void prefetch_pass(struct cache *cache, struct window *window, uint64_t offset)
 {
-	bool fresh;
-	unsigned index = readahead_observe(&reader->policy, offset, size, &fresh);
-	struct stream *stream = &reader->streams[index];
-
-	if (fresh)
-		clear(prefetch, stream);
-	list_for_each_safe(slot, &stream->slots, struct slot, entry) {
-		if (end_of(slot) + readahead_tolerance(size) > offset)
+	list_for_each_safe(slot, &window->slots, struct slot, entry) {
+		if (end_of(slot) > offset)
 			break;
-		drop(prefetch, stream, slot);
+		drop(cache, window, slot);
 	}
-	return index;
 }
 
-struct slot *prefetch_find(struct stream *stream, uint64_t offset)
+struct slot *prefetch_find(struct window *window, uint64_t offset)
 {
-	list_for_each(slot, &stream->slots, struct slot, entry) {
+	assert(lock_held(window->lock));
+	list_for_each(slot, &window->slots, struct slot, entry) {
 		if (offset < end_of(slot))
 			return offset >= slot->request.offset ? slot : NULL;
 	}
 	return NULL;
 }
 
-uint64_t prefetch_ready_to(struct stream *stream)
+uint64_t prefetch_ready_to(struct window *window)
 {
-	list_for_each(slot, &stream->slots, struct slot, entry) {
-		if (slot->lent)
+	assert(lock_held(window->lock));
+	list_for_each(slot, &window->slots, struct slot, entry) {
+		if (slot->in_flight)
 			return slot->request.offset;
 	}
 	return UINT64_MAX;
 }
 
-void prefetch_consume(struct prefetch *prefetch, struct stream *stream, struct slot *slot,
+void prefetch_consume(struct cache *cache, struct window *window, struct slot *slot,
 		      uint64_t length)
 {
 	slot->unread -= MIN(slot->unread, length);
 	if (!slot->unread)
-		drop(prefetch, stream, slot);
+		drop(cache, window, slot);
 }
 
-/* Takes the slot that its reader needs last, from the first stream with more than @keep. */
-static bool evict(struct prefetch *prefetch, struct list *streams, unsigned keep)
+static void mark_active(struct cache *cache, struct window *window, uint64_t now)
 {
-	list_for_each(stream, streams, struct stream, entry) {
-		struct slot *last = list_last(&stream->slots, struct slot, entry);
-
-		if (stream->slot_count > keep && last->references == 1) {
-			stream->fetched_to = last->request.offset;
-			drop(prefetch, stream, last);
-			return true;
-		}
-	}
-	return false;
-}
-
-static unsigned fair_share(const struct prefetch *prefetch)
-{
-	return MAX(prefetch->slots->count / 2 / MAX(prefetch->active_count, 1), 1);
-}
-
-static bool evict_surplus(struct prefetch *prefetch)
-{
-	return evict(prefetch, &prefetch->idle, 0) ||
-	       evict(prefetch, &prefetch->active, fair_share(prefetch));
-}
-
-bool prefetch_give_way(struct prefetch *prefetch)
-{
-	return evict_surplus(prefetch) || evict(prefetch, &prefetch->active, 0);
-}
-
-void prefetch_mark_idle(struct prefetch *prefetch, struct stream *stream)
-{
-	unlist(prefetch, stream);
-	if (stream->slot_count)
-		list_append(&prefetch->idle, &stream->entry);
-}
-
-static void mark_active(struct prefetch *prefetch, struct stream *stream, uint64_t now)
-{
-	prefetch->active_count += !stream->active;
-	stream->active = true;
-	stream->read_at = now;
-	list_move_last(&prefetch->active, &stream->entry);
-
-	list_for_each_safe(oldest, &prefetch->active, struct stream, entry) {
+	window->may_be_listed = true;
+	window->read_at = now;
+	relist(cache, window, &cache->active);
+	list_for_each_safe(oldest, &cache->active, struct window, entry) {
 		if (oldest->read_at + IDLE_TIME > now)
 			break;
-		prefetch_mark_idle(prefetch, oldest);
+		relist(cache, oldest, &cache->idle);
 	}
 }
 
-struct slot *prefetch_next(struct prefetch *prefetch, struct reader *reader, unsigned index,
+struct slot *prefetch_next(struct cache *cache, struct window *window, const struct run *run,
 			   uint64_t lane, uint64_t file_size, uint64_t now)
 {
-	const struct readahead_stream *policy = &reader->policy.streams[index];
-	struct stream *stream = &reader->streams[index];
-	uint64_t offset = MAX(stream->fetched_to, policy->next);
-	uint64_t length = readahead_piece(policy, offset, file_size);
-	struct slot *slot;
+	uint64_t offset = MAX(window->fetched_to, run->next);
+	uint64_t length = readahead_piece(run, offset, file_size);
+	struct slot *slot = NULL;
 
-	if (policy->window)
-		mark_active(prefetch, stream, now);
-	if (!length || stream->slot_count >= fair_share(prefetch) ||
-	    !slots_admit_read(prefetch->slots, lane, now))
+	assert(lock_held(window->lock));
+	if (!length)
 		return NULL;
-	while (slots_scarce(prefetch->slots) && evict_surplus(prefetch))
-		;
-	slot = slots_take(prefetch->slots, SLOT_AHEAD, lane, now);
+	lock_take(&cache->slots.lock);
+	mark_active(cache, window, now);
+	if (window->slot_count < fair_share(cache))
+		slot = slots_take_locked(&cache->slots, SLOT_AHEAD, lane, now);
+	lock_drop(&cache->slots.lock);
 	if (!slot)
 		return NULL;
 
 	slot->request.offset = offset;
 	slot->request.length = slot->unread = length;
-	slot->ahead = offset + length - policy->next;
+	slot->ahead = offset + length - run->next;
 	slot->references++;
-	list_append(&stream->slots, &slot->entry);
-	stream->slot_count++;
-	stream->fetched_to = offset + length;
-	prefetch->fetched_bytes += length;
+	list_append(&window->slots, &slot->entry);
+	window->slot_count++;
+	window->fetched_to = offset + length;
+	cache->fetched_bytes += length;
 	return slot;
-}
-
-void prefetch_landed(struct prefetch *prefetch, struct timing *timing, const struct slot *slot)
-{
-	const struct request *request = &slot->request;
-	uint64_t latency = request->finished_at - request->submitted_at;
-
-	if (request->error)
-		return;
-	if (slot->use == SLOT_AHEAD && request->received == SLOT_SIZE) {
-		pace_note(&timing->pace, slot->ahead, latency);
-	} else if (slot->use == SLOT_DEMANDED && request->length <= COURTESY_SMALL_READ) {
-		courtesy_note(&prefetch->courtesy, slot->lane, latency, &timing->usual_small_read,
-			      request->finished_at);
-	}
-}
-
-uint64_t prefetch_limit(const struct prefetch *prefetch, const struct timing *timing, uint64_t lane,
-			uint64_t now)
-{
-	uint64_t measured = MIN(pace_limit(&timing->pace, prefetch->active_count),
-				courtesy_limit(&prefetch->courtesy, lane, &timing->pace, now));
-
-	return prefetch->self_tuning ? MIN(prefetch->window_limit, measured)
-				     : prefetch->window_limit;
 }

@@ -1,374 +1,333 @@
 /*
- * READ. A read is put together from slots that read-ahead has filled or is filling, and one more
- * for whatever those lack. The worker that lands its last part replies, straight from the slots.
+ * A read is put together from slots that read-ahead has filled or is filling, and one more for
+ * whatever those lack. Its caller gets the bytes straight from the slots.
  */
+#include "client/cache/read.h"
+
 #include <errno.h>
+#include <stdlib.h>
 
-#include "client/fs/file.h"
-#include "client/fs/operations.h"
-#include "client/fs/resize.h"
-#include "client/fuse/worker.h"
-
-#define PARTS_MAX 4
-
-/* From here on a read costs more in copying than in waking up. */
-#define BULK_READ (128 * KIB)
-/* While a stream's bulk reads wait, the server or the wire sets its speed: spinning is waste. */
+/* While a run's bulk reads wait, the server or the wire sets its speed: spinning is waste. */
 #define BULK_WAIT_MEMORY (2 * MILLISECOND)
 
-struct part {
-	struct list entry; /* among the slot's waiters */
-	struct reading *reading;
-	struct slot *slot;
-	uint64_t offset, length;
-};
+struct cache_file *cache_file_create(const struct wire_identity *identity, const char *path)
+{
+	size_t size = strlen(path) + 1;
+	struct cache_file *file = malloc(sizeof(*file) + size);
 
-struct reading {
-	struct file *file;
-	struct inode *inode; /* pinned by the request */
-	bool direct;
-	uint64_t offset, length;
-	struct asker asker;
-	struct part parts[PARTS_MAX];
-	unsigned part_count, awaited;
-	struct list entry; /* among those that are ready */
+	if (!file)
+		return NULL;
+	*file = (struct cache_file){ 1, { *identity, queue_lane(path), file->path } };
+	memcpy(file->path, path, size);
+	lock_init(&file->lock, LOCK_FILE);
+	return file;
+}
 
-	/* A read that was all there is never pending, and keeps its request here. */
-	fuse_req_t request;
-	struct pending pending;
-	struct claim claim;
-};
+void cache_file_release(struct cache_file *file)
+{
+	if (!--file->references)
+		free(file);
+}
+
+static uint64_t now_of(const struct fetcher *fetcher)
+{
+	return fetcher->queue->loop->now;
+}
 
 static void landed(struct request *request);
 
-/* Needs the lock. The range of the slot's request is set. */
-static void fetch(struct worker *worker, struct file *file, struct slot *slot)
+/* The range of the slot's request is set. */
+static void fetch(struct fetcher *fetcher, struct cache_file *file, struct slot *slot)
 {
-	slot->file = file_hold(file);
+	assert(lock_held(&file->lock));
+	file->references++;
+	slot->file = file;
+	slot->in_flight = true;
 	slot->request = (struct request){
 		.operation = WIRE_READ,
 		.flags = slot->use == SLOT_AHEAD ? WIRE_AHEAD : 0,
-		.identity = file->identity,
+		.identity = file->label.identity,
 		.offset = slot->request.offset,
 		.length = slot->request.length,
 		.buffer = slot->data,
-		.region = worker->mount->slots.region,
+		.region = fetcher->cache->slots.region,
 		.path = file->path,
 		.done = landed,
+		.context = fetcher,
 	};
-	queue_submit(worker->queue, &slot->request);
+	queue_submit(fetcher->queue, &slot->request);
 }
 
-/* Needs the lock. */
-static void add_part(struct reading *reading, struct slot *slot, uint64_t offset, uint64_t length)
+/* Returns how many bytes from @offset on the slot supplies. */
+static uint64_t add_part(struct read *read, struct slot *slot, uint64_t offset)
 {
-	struct part *part = &reading->parts[reading->part_count++];
+	uint64_t skipped = offset - slot->request.offset;
+	uint64_t length = MIN(read->offset + read->length - offset, slot->request.length - skipped);
+	struct part *part = &read->parts[read->part_count];
 
-	*part = (struct part){
-		.reading = reading, .slot = slot, .offset = offset, .length = length
-	};
+	assert(lock_held(&read->file->lock));
+	*part = (struct part){ .read = read, .slot = slot };
+	read->data[read->part_count++] = (struct iovec){ slot->data + skipped, length };
 	slot->references++;
-	if (slot->lent) {
+	if (slot->in_flight) {
 		list_append(&slot->waiters, &part->entry);
-		reading->awaited++;
+		read->awaited++;
 	}
+	return length;
 }
 
-/* Needs the lock. Fetches exactly the rest of the read, from @offset on. */
-static void demand(struct worker *worker, struct reading *reading, struct slot *slot,
-		   uint64_t offset)
+/* Fetches exactly the rest of the read, from @offset on. */
+static void demand(struct fetcher *fetcher, struct read *read, struct slot *slot, uint64_t offset)
 {
 	slot->request.offset = offset;
-	slot->request.length = reading->offset + reading->length - offset;
-	add_part(reading, slot, offset, slot->request.length);
-	fetch(worker, reading->file, slot);
+	slot->request.length = read->offset + read->length - offset;
+	fetch(fetcher, read->file, slot);
+	add_part(read, slot, offset);
 }
 
-/* Needs the lock. */
-static void release_parts(struct slots *slots, struct reading *reading)
+static void release_parts(struct slots *slots, struct read *read)
 {
-	for (; reading->part_count; reading->part_count--)
-		slot_release(slots, reading->parts[reading->part_count - 1].slot);
+	while (read->part_count)
+		slot_release(slots, read->parts[--read->part_count].slot);
 }
 
-static void destroy(struct reading *reading)
+void read_end(struct fetcher *fetcher, struct read *read)
 {
-	file_release(reading->file);
-	free(reading);
+	release_parts(&fetcher->cache->slots, read);
+	cache_file_release(read->file);
 }
 
-static void granted(struct claim *claim, struct slot *slot, struct worker *worker)
+static void granted(struct claim *claim, struct fetcher *fetcher)
 {
-	struct reading *reading = container_of(claim, struct reading, claim);
+	struct read *read = container_of(claim, struct read, claim);
+	struct cache_file *file = read->file;
 
-	if (!slot) {
-		pending_end(&worker->mount->watchdog, &reading->pending);
-		destroy(reading);
+	if (!claim->slot) {
+		read->error = -ECANCELED;
+		read->done(read, fetcher);
 		return;
 	}
-	slots_lock(&worker->mount->slots);
-	demand(worker, reading, slot, reading->offset);
-	slots_unlock(&worker->mount->slots);
+	lock_take(&file->lock);
+	demand(fetcher, read, claim->slot, read->offset);
+	lock_drop(&file->lock);
 }
 
-/* Needs the lock. A read waits for a slot holding none, so that waiters cannot block each other. */
-static void wait_for_slot(struct slots *slots, struct reading *reading)
+/* A read waits for a slot holding none, so that waiters cannot block each other. */
+static void wait_for_slot(struct slots *slots, struct read *read)
 {
-	reading->claim = (struct claim){ .use = SLOT_DEMANDED,
-					 .lane = reading->file->lane,
-					 .abandoned = &reading->pending.abandoned,
-					 .granted = granted };
-	slots_wait(slots, &reading->claim);
+	release_parts(slots, read);
+	read->claim = (struct claim){ .use = SLOT_DEMANDED,
+				      .lane = read->file->label.lane,
+				      .abandoned = read->abandoned,
+				      .granted = granted };
+	slots_wait(slots, &read->claim);
 }
 
-/*
- * Read-ahead may have failed on bytes that this read does not want, or seen the file cut for a
- * moment.
- */
+/* Read-ahead may have failed on bytes that a read does not want, or have met a passing end. */
 static bool guess_failed(const struct slot *slot)
 {
-	return slot->use == SLOT_AHEAD && !slot->lent &&
+	return slot->use == SLOT_AHEAD && !slot->in_flight &&
 	       (slot->request.error || slot->request.received < slot->request.length);
 }
 
-static void refuse(struct worker *worker, const struct reading *reading, fuse_req_t request,
-		   int error)
+/* All its parts have landed. Only the last can have failed or be short. */
+static void finish(struct fetcher *fetcher, struct read *read)
 {
-	fuse_reply_err(request, error == -ESTALE || error == -EACCES ? -error : EIO);
-	usage_served(worker, reading->file, &reading->asker, error);
-}
+	const struct request *last = &read->parts[read->part_count - 1].slot->request;
+	uint64_t missing = last->length - last->received;
 
-static void reply(struct worker *worker, const struct reading *reading, fuse_req_t request)
-{
-	struct iovec vector[PARTS_MAX];
-	unsigned count = 0;
-	size_t total = 0;
-	bool cuts_cache;
-
-	for (; count < reading->part_count; count++) {
-		const struct part *part = &reading->parts[count];
-		const struct request *fetched = &part->slot->request;
-		uint64_t skipped = part->offset - fetched->offset;
-
-		/*
-		 * The kernel takes a short reply for the end of the file, so it is all or nothing.
-		 */
-		if (fetched->error) {
-			refuse(worker, reading, request, fetched->error);
+	read->version = last->reply.version;
+	for (unsigned i = 0; i < read->part_count; i++) {
+		if (guess_failed(read->parts[i].slot)) {
+			wait_for_slot(&fetcher->cache->slots, read);
 			return;
 		}
-		vector[count] = (struct iovec){ part->slot->data + skipped,
-						MIN(part->length, fetched->received - skipped) };
-		total += vector[count].iov_len;
+		if (read->parts[i].slot->request.reply.version != read->version)
+			read->version = 0;
 	}
-	if (reading->direct && reading->file->cached)
-		resize_note_direct_read(worker->mount, reading->inode, reading->asker.thread);
-	cuts_cache = !reading->direct && total < reading->length;
-	if (cuts_cache)
-		pthread_mutex_lock(&worker->mount->inodes.lock);
-	if (cuts_cache && !resize_admit_cut(reading->inode, &reading->asker, reading->offset,
-					    reading->length, reading->offset + total)) {
-		refuse(worker, reading, request, -ESTALE);
-	} else {
-		counter_add(&worker->counters.fuse_read_bytes, total);
-		fuse_reply_iov(request, vector, (int)count);
-		usage_served(worker, reading->file, &reading->asker, (ssize_t)total);
-	}
-	if (cuts_cache)
-		pthread_mutex_unlock(&worker->mount->inodes.lock);
+	read->error = last->error;
+	read->data[read->part_count - 1].iov_len -= missing;
+	read->received = read->length - missing;
+	read->done(read, fetcher);
 }
 
-/* All its parts have landed. */
-static void finish(struct worker *worker, struct reading *reading)
+static void learn_from(struct cache *cache, const struct slot *slot)
 {
-	struct mount *mount = worker->mount;
-	bool again = false;
+	const struct request *request = &slot->request;
+	uint64_t latency = request->finished_at - request->submitted_at;
 
-	for (unsigned i = 0; i < reading->part_count; i++)
-		again |= guess_failed(reading->parts[i].slot);
-	if (!again) {
-		fuse_req_t request =
-			reading->request ?: pending_end(&mount->watchdog, &reading->pending);
-
-		if (request)
-			reply(worker, reading, request);
-	}
-	slots_lock(&mount->slots);
-	release_parts(&mount->slots, reading);
-	if (again)
-		wait_for_slot(&mount->slots, reading);
-	slots_unlock_and_grant(&mount->slots, worker);
-	if (!again)
-		destroy(reading);
+	if (slot->use == SLOT_AHEAD && request->received == SLOT_SIZE)
+		readahead_note_block(&slot->file->timing, slot->ahead, latency);
+	else if (slot->use == SLOT_DEMANDED && request->length <= READAHEAD_SMALL_READ)
+		readahead_note_small_read(&cache->bounds, &slot->file->timing, slot->lane, latency,
+					  request->finished_at);
 }
 
 static void landed(struct request *request)
 {
 	struct slot *slot = container_of(request, struct slot, request);
-	struct worker *worker = this_worker;
-	struct slots *slots = &worker->mount->slots;
-	struct file *file = slot->file;
-	struct reading *reading;
+	struct fetcher *fetcher = request->context;
+	struct slots *slots = &fetcher->cache->slots;
+	struct cache_file *file = slot->file;
 	struct part *part;
+	struct read *read;
 	struct list ready;
 
 	list_init(&ready);
-	usage_fetched(worker, file, request);
-	slots_lock(slots);
-	prefetch_landed(&worker->mount->prefetch, &file->timing, slot);
-	slot_returned(slots, slot, worker->loop.now);
+	meter_fetched(&fetcher->meter, &file->label, request);
+	slot_returned(slots, slot, now_of(fetcher));
+	lock_take(&file->lock);
+	if (!request->error)
+		learn_from(fetcher->cache, slot);
+	slot->in_flight = false;
 	while ((part = list_pop(&slot->waiters, struct part, entry))) {
-		if (!--part->reading->awaited)
-			list_append(&ready, &part->reading->entry);
+		if (!--part->read->awaited)
+			list_append(&ready, &part->read->entry);
 	}
 	slot_release(slots, slot);
-	slots_unlock_and_grant(slots, worker);
-	file_release(file);
-	while ((reading = list_pop(&ready, struct reading, entry)))
-		finish(worker, reading);
+	lock_drop(&file->lock);
+	cache_file_release(file);
+	while ((read = list_pop(&ready, struct read, entry)))
+		finish(fetcher, read);
+	slots_grant(slots, fetcher, now_of(fetcher));
 }
 
-/* Needs the lock. Gives the read all its parts, or none if there is no slot for the last. */
-static bool gather(struct worker *worker, struct reading *reading, struct stream *stream)
+/* Gives the read all its parts. False if there is no slot for the last; then it awaits none. */
+static bool gather(struct fetcher *fetcher, struct read *read, struct window *window)
 {
-	struct mount *mount = worker->mount;
-	uint64_t at = reading->offset, end = at + reading->length;
+	uint64_t at = read->offset, end = at + read->length;
 	struct slot *slot;
 
-	while (at < end && reading->part_count < PARTS_MAX - 1 &&
-	       (slot = prefetch_find(stream, at)) && !guess_failed(slot)) {
-		uint64_t length = MIN(end, slot->request.offset + slot->request.length) - at;
+	while (at < end && read->part_count < READ_PARTS_MAX - 1 &&
+	       (slot = prefetch_find(window, at)) && !guess_failed(slot)) {
+		uint64_t length = add_part(read, slot, at);
 
-		add_part(reading, slot, at, length);
-		usage_consumed(worker, reading->file, slot, at + length);
-		prefetch_consume(&mount->prefetch, stream, slot, length);
 		at += length;
+		if (!slot->in_flight && at == slot->request.offset + slot->request.length)
+			meter_consumed(&fetcher->meter, &read->file->label, &slot->request,
+				       now_of(fetcher));
+		prefetch_consume(fetcher->cache, window, slot, length);
 	}
 	if (at == end)
 		return true;
-	slot = slots_take(&mount->slots, SLOT_DEMANDED, reading->file->lane, worker->loop.now);
+	slot = slots_take(&fetcher->cache->slots, SLOT_DEMANDED, read->file->label.lane,
+			  now_of(fetcher));
 	if (slot) {
-		demand(worker, reading, slot, at);
+		demand(fetcher, read, slot, at);
 		return true;
 	}
-	for (unsigned i = 0; i < reading->part_count; i++) {
-		if (reading->parts[i].slot->lent)
-			list_remove(&reading->parts[i].entry);
+	for (unsigned i = 0; i < read->part_count; i++) {
+		if (read->parts[i].slot->in_flight)
+			list_remove(&read->parts[i].entry);
 	}
-	release_parts(&mount->slots, reading);
-	reading->awaited = 0;
+	read->awaited = 0;
 	return false;
 }
 
-/* Needs the lock. Fills the window of a stream, but not past @end. */
-static void fetch_ahead(struct worker *worker, struct file *file, struct reader *reader,
+/* Fills the window of a run, but not past @end. */
+static void fetch_ahead(struct fetcher *fetcher, struct cache_file *file, struct reader *reader,
 			unsigned index, uint64_t end)
 {
 	struct slot *slot;
 
-	while ((slot = prefetch_next(&worker->mount->prefetch, reader, index, file->lane, end,
-				     worker->loop.now)))
-		fetch(worker, file, slot);
+	while ((slot = prefetch_next(fetcher->cache, &reader->windows[index],
+				     &reader->policy.runs[index], file->label.lane, end,
+				     now_of(fetcher))))
+		fetch(fetcher, file, slot);
 }
 
-void file_fetch_start(struct worker *worker, const struct open_file *open)
+static struct reader *create_reader(struct cache *cache, struct cache_file *file, bool presumed)
 {
-	struct mount *mount = worker->mount;
-	struct file *file = open->file;
+	struct reader *reader = calloc(1, sizeof(*reader));
 
-	slots_lock(&mount->slots);
-	/* A loader may open hundreds of files before it reads one. */
-	if (!file->page_cache_reader && slots_plentiful(&mount->slots) &&
-	    (file->page_cache_reader = prefetch_create_reader(&mount->prefetch, true))) {
-		fetch_ahead(worker, file, file->page_cache_reader, 0, open->inode->size);
-		prefetch_mark_idle(&mount->prefetch, &file->page_cache_reader->streams[0]);
+	if (reader && presumed) {
+		readahead_presume(&reader->policy, cache->bounds.largest);
+		prefetch_clear(cache, &reader->windows[0], &file->lock);
 	}
-	slots_unlock(&mount->slots);
+	return reader;
 }
 
-/* Needs the lock. True if the read can be answered at once. */
-static bool start(struct worker *worker, struct reading *reading, struct reader *reader,
-		  uint64_t file_size)
+/* True if the read can be answered at once. */
+static bool start(struct fetcher *fetcher, struct read *read, struct reader *reader, uint64_t end)
 {
-	struct mount *mount = worker->mount;
-	unsigned index =
-		prefetch_observe(&mount->prefetch, reader, reading->offset, reading->length);
-	bool gathered = gather(worker, reading, &reader->streams[index]);
-	bool hit = gathered && !reading->awaited;
+	struct cache *cache = fetcher->cache;
+	struct cache_file *file = read->file;
+	bool fresh, gathered, hit;
+	unsigned index = readahead_observe(&reader->policy, read->offset, read->length, &fresh);
+	struct window *window = &reader->windows[index];
 
-	if (!hit) {
-		pending_begin(&mount->watchdog, &reading->pending, reading->request,
-			      worker->loop.now);
-		reading->request = NULL;
-	}
+	if (fresh)
+		prefetch_clear(cache, window, &file->lock);
+	prefetch_pass(cache, window,
+		      read->offset - MIN(read->offset, readahead_tolerance(read->length)));
+	gathered = gather(fetcher, read, window);
+	hit = gathered && !read->awaited;
+	if (!hit && read->length >= BULK_READ && reader->policy.runs[index].window)
+		loop_relax(fetcher->queue->loop, BULK_WAIT_MEMORY);
+	readahead_adapt(&reader->policy, index, read->length, hit ? prefetch_ready_to(window) : 0,
+			readahead_limit(&cache->bounds, &file->timing, file->label.lane,
+					cache->active_count, now_of(fetcher)));
+	/* What another run has brought into the page cache will not be asked for again. */
+	if (reader == file->shared_reader)
+		end = MIN(end, readahead_frontier(&reader->policy, index));
+	fetch_ahead(fetcher, file, reader, index, end);
+
+	/* Last: once it is claimed, another worker may end it. */
+	if (!hit)
+		read->must_wait(read, fetcher);
 	if (!gathered)
-		wait_for_slot(&mount->slots, reading);
-
-	if (!hit && reading->length >= BULK_READ && reader->policy.streams[index].window)
-		loop_relax(&worker->loop, BULK_WAIT_MEMORY);
-	readahead_adapt(&reader->policy, index, reading->length,
-			hit ? prefetch_ready_to(&reader->streams[index]) : 0,
-			prefetch_limit(&mount->prefetch, &reading->file->timing,
-				       reading->file->lane, worker->loop.now));
-	/*
-	 * What another stream has brought into the page cache, the kernel will not ask for again.
-	 */
-	if (reader == reading->file->page_cache_reader)
-		file_size = MIN(file_size, readahead_frontier(&reader->policy, index));
-	fetch_ahead(worker, reading->file, reader, index, file_size);
+		wait_for_slot(&cache->slots, read);
 	return hit;
 }
 
-void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
-		    struct fuse_file_info *info)
+void read_start(struct fetcher *fetcher, struct read *read, struct reader **place, uint64_t end,
+		bool presumed)
 {
-	struct open_file *open =
-		container_of((struct handle *)(uintptr_t)info->fh, struct open_file, handle);
-	/*
-	 * The kernel names a lock owner in direct reads only. The page cache is common to all
-	 * opens.
-	 */
-	struct reader **reader =
-		info->lock_owner ? &open->direct_reader : &open->file->page_cache_reader;
-	struct worker *worker = this_worker;
-	uint64_t file_size = open->inode->readable;
-	struct reading *reading;
+	struct cache_file *file = read->file;
+	struct reader *reader;
 	bool hit;
 
-	counter_add(&worker->counters.fuse_reads, 1);
-	if (size >= BULK_READ)
-		workers_call_spare(worker->mount);
-	if ((uint64_t)offset >= file_size || !size) {
-		fuse_reply_buf(request, NULL, 0);
-		return;
-	}
-	reading = calloc(1, sizeof(*reading));
-	slots_lock(&worker->mount->slots);
-	*reader = *reader
-			  ?: prefetch_create_reader(&worker->mount->prefetch,
-						    open->presumed && !offset);
-	if (!reading || !*reader || size > SLOT_SIZE) {
-		slots_unlock(&worker->mount->slots);
-		free(reading);
-		fuse_reply_err(request, ENOMEM);
-		return;
-	}
-	reading->file = file_hold(open->file);
-	reading->inode = open->inode;
-	reading->direct = info->lock_owner;
-	if (!reading->direct && !open->file->cached)
-		open->file->cached = true;
-	reading->offset = offset;
-	reading->length = MIN(size, file_size - offset);
-	reading->request = request;
-	reading->asker = usage_asker(worker, request);
-	reading->pending.kernel_retries = !info->lock_owner;
-	reading->pending.subject = (uintptr_t)open->file;
-	hit = start(worker, reading, *reader, file_size);
-	slots_unlock(&worker->mount->slots);
+	file->references += 2; /* the read's, and ours while it may end on another thread */
+	lock_take(&file->lock);
+	reader = *place = *place ?: create_reader(fetcher->cache, file, presumed);
+	hit = reader && start(fetcher, read, reader, end);
+	lock_drop(&file->lock);
+	cache_file_release(file);
 
 	if (hit) {
-		counter_add(&worker->counters.read_ahead_hits, 1);
-		finish(worker, reading);
+		counter_add(&fetcher->meter.read_ahead_hits, 1);
+		finish(fetcher, read);
+	} else if (!reader) {
+		read->error = -ENOMEM;
+		read->done(read, fetcher);
 	}
+	slots_grant(&fetcher->cache->slots, fetcher, now_of(fetcher));
+}
+
+void reader_presume(struct fetcher *fetcher, struct cache_file *file, uint64_t end)
+{
+	lock_take(&file->lock);
+	/* A loader may open hundreds of files before it reads one. */
+	if (!file->shared_reader && slots_plentiful(&fetcher->cache->slots) &&
+	    (file->shared_reader = create_reader(fetcher->cache, file, true))) {
+		fetch_ahead(fetcher, file, file->shared_reader, 0, end);
+		prefetch_mark_idle(fetcher->cache, &file->shared_reader->windows[0]);
+	}
+	lock_drop(&file->lock);
+}
+
+int reader_close(struct cache *cache, struct cache_file *file, struct reader **place, uint64_t size)
+{
+	int habit = -1;
+
+	lock_take(&file->lock);
+	if (*place) {
+		habit = readahead_as_presumed(&(*place)->policy, size);
+		for (unsigned i = 0; i < (*place)->policy.count; i++)
+			prefetch_clear(cache, &(*place)->windows[i], &file->lock);
+		free(*place);
+		*place = NULL;
+	}
+	lock_drop(&file->lock);
+	return habit;
 }

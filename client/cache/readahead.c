@@ -1,6 +1,11 @@
-/* The read-ahead policy. */
+/*
+ * A window grows while its reader waits, and shrinks when it is long left unused. It stays within
+ * what fills the way to the server, since more only queues at the drive and falls out of the
+ * processors' caches, and it narrows while it delays the small reads of its export.
+ */
 #include "client/cache/readahead.h"
 
+#include "proto/base/clock.h"
 #include "proto/wire.h"
 
 /* Two neighbouring reads happen by chance, unless they open the file. */
@@ -8,72 +13,88 @@
 #define FIRST_WINDOW (32 * KIB)
 /* Up to here the window grows even if nobody waits, because small pieces are inefficient. */
 #define EFFICIENT_WINDOW (2 * WIRE_BLOCK_SIZE)
-/* A stream that stops wastes at most this many times what it has read. */
+/* A run that stops wastes at most this many times what it has read. */
 #define WINDOW_PER_BYTE 4
 #define FALSE_START_MAX (8 * MIB)
 #define PRESUMED_WINDOW (4 * MIB)
 /* A window is too large if for this many of its lengths, half of it would have done with ease. */
 #define CALM_WINDOWS 8
 
-static bool continues(const struct readahead_stream *stream, uint64_t offset, uint64_t size)
+/* Above one, so that a way which is not yet full gets asked for more. */
+#define HEADROOM 2
+/* Drives finish in bursts. */
+#define SHARED_MINIMUM (8 * MIB)
+/* One lucky block makes a way look short, so no run is held below this rate. */
+#define KEPT_PER_MILLISECOND (2 * MIB)
+#define FADING_BLOCKS 64
+
+#define TOLERATED_SLOWDOWN 2
+#define RESIGNATION_READS 128
+/* The delay may have other causes, so a run keeps this for each millisecond of its way. */
+#define NARROWEST (512 * KIB)
+#define WIDEST (64 * MIB)
+/* A small reader that pauses for longer than this is not waiting on us much. */
+#define NARROWING_LIFE (10 * MILLISECOND)
+
+static bool continues(const struct run *run, uint64_t offset, uint64_t size)
 {
-	uint64_t distance = offset > stream->next ? offset - stream->next : stream->next - offset;
+	uint64_t distance = offset > run->next ? offset - run->next : run->next - offset;
 
 	if (!distance)
 		return true;
-	if (stream->window)
-		return distance <= MIN(readahead_tolerance(size), stream->window) &&
-		       offset + size != stream->next; /* the same bytes again are no progress */
+	if (run->window)
+		return distance <= MIN(readahead_tolerance(size), run->window) &&
+		       offset + size != run->next; /* the same bytes again are no progress */
 	/* The first two reads may have overtaken each other. */
-	return stream->reads == 1 && offset + size == stream->start;
+	return run->reads == 1 && offset + size == run->start;
 }
 
-static unsigned start_stream(struct readahead *readahead, uint64_t offset)
+static unsigned start_run(struct readahead *readahead, uint64_t offset)
 {
-	struct readahead_stream *streams = readahead->streams;
+	struct run *runs = readahead->runs;
 	unsigned index = 0;
 
-	if (readahead->count < READAHEAD_STREAMS) {
+	if (readahead->count < READAHEAD_RUNS) {
 		index = readahead->count++;
 	} else {
-		for (unsigned i = 1; i < READAHEAD_STREAMS; i++)
-			index = streams[i].used < streams[index].used ? i : index;
-		if (streams[index].window && streams[index].bytes <= FALSE_START_MAX)
-			readahead->false_start = MAX(readahead->false_start, streams[index].bytes);
+		for (unsigned i = 1; i < READAHEAD_RUNS; i++)
+			index = runs[i].used < runs[index].used ? i : index;
+		if (runs[index].window && runs[index].bytes <= FALSE_START_MAX)
+			readahead->false_start = MAX(readahead->false_start, runs[index].bytes);
 	}
-	streams[index] = (struct readahead_stream){ .start = offset };
+	runs[index] = (struct run){ .start = offset };
 	return index;
 }
 
 void readahead_presume(struct readahead *readahead, uint64_t limit)
 {
-	readahead->streams[start_stream(readahead, 0)].window = MIN(PRESUMED_WINDOW, limit);
+	readahead->runs[start_run(readahead, 0)].window = MIN(PRESUMED_WINDOW, limit);
 }
 
 bool readahead_as_presumed(const struct readahead *readahead, uint64_t file_size)
 {
 	for (unsigned i = 0; i < readahead->count; i++) {
-		const struct readahead_stream *stream = &readahead->streams[i];
+		const struct run *run = &readahead->runs[i];
 
-		if (!stream->start && stream->bytes >= MIN(PRESUMED_WINDOW, file_size))
+		if (!run->start && run->bytes >= MIN(PRESUMED_WINDOW, file_size))
 			return true;
 	}
 	return false;
 }
 
-static int find_stream(const struct readahead *readahead, uint64_t offset, uint64_t size)
+static int find_run(const struct readahead *readahead, uint64_t offset, uint64_t size)
 {
 	int found = -1;
 
-	if (readahead->count && readahead->streams[readahead->latest].next == offset)
+	if (readahead->count && readahead->runs[readahead->latest].next == offset)
 		return (int)readahead->latest;
 	for (unsigned i = 0; i < readahead->count; i++) {
-		const struct readahead_stream *stream = &readahead->streams[i];
+		const struct run *run = &readahead->runs[i];
 
-		if (stream->next == offset && stream->window)
+		if (run->next == offset && run->window)
 			return (int)i;
-		if (continues(stream, offset, size) &&
-		    (found < 0 || stream->window > readahead->streams[found].window))
+		if (continues(run, offset, size) &&
+		    (found < 0 || run->window > readahead->runs[found].window))
 			found = (int)i;
 	}
 	return found;
@@ -81,53 +102,106 @@ static int find_stream(const struct readahead *readahead, uint64_t offset, uint6
 
 unsigned readahead_observe(struct readahead *readahead, uint64_t offset, uint64_t size, bool *fresh)
 {
-	int found = find_stream(readahead, offset, size);
-	struct readahead_stream *stream;
+	int found = find_run(readahead, offset, size);
+	struct run *run;
 
 	*fresh = found < 0;
-	readahead->latest = *fresh ? start_stream(readahead, offset) : (unsigned)found;
-	stream = &readahead->streams[readahead->latest];
-	stream->start = MIN(stream->start, offset);
-	stream->next = MAX(stream->next, offset + size);
-	stream->bytes += size;
-	stream->reads++;
-	stream->used = ++readahead->reads;
+	readahead->latest = *fresh ? start_run(readahead, offset) : (unsigned)found;
+	run = &readahead->runs[readahead->latest];
+	run->start = MIN(run->start, offset);
+	run->next = MAX(run->next, offset + size);
+	run->bytes += size;
+	run->reads++;
+	run->used = ++readahead->reads;
 	return readahead->latest;
 }
 
 void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size, uint64_t ready_to,
 		     uint64_t limit)
 {
-	struct readahead_stream *stream = &readahead->streams[index];
-	uint64_t window = stream->window;
-	bool waited = !ready_to, calm = ready_to >= stream->next + window * 2 / 3;
+	struct run *run = &readahead->runs[index];
+	uint64_t window = run->window;
+	bool waited = !ready_to, calm = ready_to >= run->next + window * 2 / 3;
 
-	if (stream->reads < READS_TO_PROVE - !stream->start)
+	if (run->reads < READS_TO_PROVE - !run->start)
 		return;
-	if (!window && stream->bytes <= readahead->false_start)
+	if (!window && run->bytes <= readahead->false_start)
 		return;
-	if (stream->bytes > 2 * FALSE_START_MAX)
+	if (run->bytes > 2 * FALSE_START_MAX)
 		readahead->false_start = 0;
 
-	stream->calm_bytes = calm ? stream->calm_bytes + size : 0;
+	run->calm_bytes = calm ? run->calm_bytes + size : 0;
 	if (!window) {
 		window = MAX(2 * size, FIRST_WINDOW);
 	} else if (waited || window < EFFICIENT_WINDOW) {
-		window = MAX(window, MIN(2 * window, WINDOW_PER_BYTE * stream->bytes));
-	} else if (stream->calm_bytes > CALM_WINDOWS * window) {
+		window = MAX(window, MIN(2 * window, WINDOW_PER_BYTE * run->bytes));
+	} else if (run->calm_bytes > CALM_WINDOWS * window) {
 		/* Data that waits long for its reader has left the processor's cache by then. */
 		window = MAX(window / 2, EFFICIENT_WINDOW);
-		stream->calm_bytes = 0;
+		run->calm_bytes = 0;
 	}
-	stream->window = MIN(window, limit);
+	run->window = MIN(window, limit);
+}
+
+/* Little's law gives the rate; the rate and the quickest round trip give what the way holds. */
+void readahead_note_block(struct timing *timing, uint64_t ahead, uint64_t latency)
+{
+	if (!latency)
+		return;
+	timing->quickest = MIN(timing->quickest ?: latency, latency);
+	timing->slowest =
+		MAX(timing->slowest - timing->slowest / FADING_BLOCKS, MIN(latency, SECOND));
+	timing->useful =
+		(uint64_t)((double)(HEADROOM * ahead) * (double)timing->quickest / (double)latency);
+}
+
+static struct narrowing *narrowing_of(struct window_bounds *bounds, uint64_t lane)
+{
+	return &bounds->narrowings[lane % ARRAY_SIZE(bounds->narrowings)];
+}
+
+static uint64_t narrowed_to(const struct narrowing *narrowing, uint64_t lane, uint64_t time)
+{
+	return lane == narrowing->lane && time < narrowing->until ? narrowing->window : WIDEST;
+}
+
+void readahead_note_small_read(struct window_bounds *bounds, struct timing *timing, uint64_t lane,
+			       uint64_t latency, uint64_t now)
+{
+	struct narrowing *narrowing = narrowing_of(bounds, lane);
+	uint64_t window = narrowed_to(narrowing, lane, now - latency);
+
+	timing->usual_small_read = MIN(timing->usual_small_read ?: latency, latency);
+	if (latency <= TOLERATED_SLOWDOWN * timing->usual_small_read)
+		window = MIN(window + window / 8, WIDEST);
+	else if (window > NARROWEST)
+		window = MAX(window / 2, NARROWEST);
+	else /* runs are not the cause, or one read was lucky */
+		timing->usual_small_read += timing->usual_small_read / RESIGNATION_READS;
+	counter_set(&narrowing->lane, lane);
+	counter_set(&narrowing->window, window);
+	counter_set(&narrowing->until, now + NARROWING_LIFE + latency);
+}
+
+uint64_t readahead_limit(struct window_bounds *bounds, const struct timing *timing, uint64_t lane,
+			 unsigned runs, uint64_t now)
+{
+	uint64_t narrowed = narrowed_to(narrowing_of(bounds, lane), lane, now);
+	uint64_t limit =
+		MAX(MAX(timing->useful, timing->slowest * KEPT_PER_MILLISECOND / MILLISECOND),
+		    MAX(SHARED_MINIMUM / MAX(runs, 1), EFFICIENT_WINDOW));
+
+	if (narrowed < WIDEST && timing->quickest)
+		limit = MIN(limit, MAX(narrowed, timing->quickest * NARROWEST / MILLISECOND));
+	return bounds->self_tuning ? MIN(limit, bounds->largest) : bounds->largest;
 }
 
 uint64_t readahead_frontier(const struct readahead *readahead, unsigned index)
 {
-	uint64_t next = readahead->streams[index].next, frontier = UINT64_MAX;
+	uint64_t next = readahead->runs[index].next, frontier = UINT64_MAX;
 
 	for (unsigned i = 0; i < readahead->count; i++) {
-		const struct readahead_stream *other = &readahead->streams[i];
+		const struct run *other = &readahead->runs[i];
 
 		if (other->window && other->start >= next)
 			frontier = MIN(frontier, other->start);
@@ -135,14 +209,13 @@ uint64_t readahead_frontier(const struct readahead *readahead, unsigned index)
 	return frontier;
 }
 
-uint64_t readahead_piece(const struct readahead_stream *stream, uint64_t fetched_to,
-			 uint64_t file_size)
+uint64_t readahead_piece(const struct run *run, uint64_t fetched_to, uint64_t file_size)
 {
 	uint64_t unit, end;
 
-	if (stream->window < 2 || fetched_to >= file_size)
+	if (run->window < 2 || fetched_to >= file_size)
 		return 0;
-	unit = MIN(power_of_two_within(stream->window / 2), WIRE_BLOCK_SIZE);
+	unit = MIN(power_of_two_within(run->window / 2), WIRE_BLOCK_SIZE);
 	end = MIN(round_down(fetched_to, unit) + unit, file_size);
-	return end <= stream->next + stream->window ? end - fetched_to : 0;
+	return end <= run->next + run->window ? end - fetched_to : 0;
 }

@@ -4,17 +4,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "client/fuse/mount.h"
-
 int slots_init(struct slots *slots, struct client *client, size_t size, int node,
 	       struct failure *failure)
 {
-	pthread_mutexattr_t attributes;
-
-	/* It is held for well under a microsecond, which is less than going to sleep takes. */
-	pthread_mutexattr_init(&attributes);
-	pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
-	pthread_mutex_init(&slots->lock, &attributes);
+	lock_init(&slots->lock, LOCK_SLOTS);
 	list_init(&slots->free);
 	list_init(&slots->claims);
 	slots->depth = client->options.depth;
@@ -42,47 +35,37 @@ void slots_destroy(struct slots *slots)
 	free(slots->all);
 }
 
-void slots_lock(struct slots *slots)
+unsigned slots_count_free(struct slots *slots)
 {
-	pthread_mutex_lock(&slots->lock);
+	struct slot *slot = slots->released ? atomic_exchange(&slots->released, NULL) : NULL;
+	struct list *older = slots->free.next;
+
+	assert(lock_held(&slots->lock));
+	/* The last one used goes first: it is still in the processor's cache. */
+	for (; slot; slot = slot->next_released, slots->free_count++)
+		list_append(older, &slot->entry);
+	return slots->free_count;
 }
 
-void slots_unlock(struct slots *slots)
+struct slot *slots_take_locked(struct slots *slots, enum slot_use use, uint64_t lane, uint64_t now)
 {
-	pthread_mutex_unlock(&slots->lock);
-}
-
-bool slots_admit_read(const struct slots *slots, uint64_t lane, uint64_t now)
-{
-	return shares_within_depth(&slots->reads, lane, slots->depth, now) &&
-	       shares_allow(&slots->lent, lane, 1);
-}
-
-bool slots_scarce(const struct slots *slots)
-{
-	return slots->free_count <= slots->count / 4;
-}
-
-bool slots_plentiful(const struct slots *slots)
-{
-	return slots->free_count > slots->count / 2 && slots->reads.held <= slots->depth / 2;
-}
-
-struct slot *slots_take(struct slots *slots, enum slot_use use, uint64_t lane, uint64_t now)
-{
+	unsigned reserve = use == SLOT_AHEAD ? slots->count / 4 : 0;
 	struct slot *slot;
 
-	if (use == SLOT_CALL ? !shares_allow(&slots->lent, lane, 1)
-			     : !slots_admit_read(slots, lane, now))
+	assert(lock_held(&slots->lock));
+	if (!shares_allow(&slots->lent, lane, 1) ||
+	    (use != SLOT_CALL && !shares_within_depth(&slots->reads, lane, slots->depth, now)))
 		return NULL;
-	if (use == SLOT_AHEAD ? slots_scarce(slots) : !slots->free_count && !slots->reclaim(slots))
-		return NULL;
-	slot = list_pop(&slots->free, struct slot, entry);
+	while (slots_count_free(slots) <= reserve) {
+		if (!slots->reclaim(slots, use))
+			return NULL;
+	}
+	slot = container_of(slots->free.next, struct slot, entry);
+	list_remove(&slot->entry);
 	slots->free_count--;
 	slot->references = 1;
 	slot->use = use;
 	slot->lane = lane;
-	slot->lent = true;
 	shares_take(&slots->lent, lane, 1, now);
 	if (use != SLOT_CALL)
 		shares_take(&slots->reads, lane, 1, now);
@@ -90,48 +73,76 @@ struct slot *slots_take(struct slots *slots, enum slot_use use, uint64_t lane, u
 	return slot;
 }
 
+struct slot *slots_take(struct slots *slots, enum slot_use use, uint64_t lane, uint64_t now)
+{
+	struct slot *slot;
+
+	lock_take(&slots->lock);
+	slot = slots_take_locked(slots, use, lane, now);
+	lock_drop(&slots->lock);
+	return slot;
+}
+
+bool slots_plentiful(struct slots *slots)
+{
+	bool plentiful;
+
+	lock_take(&slots->lock);
+	plentiful =
+		slots_count_free(slots) > slots->count / 2 && slots->reads.held <= slots->depth / 2;
+	lock_drop(&slots->lock);
+	return plentiful;
+}
+
+void slots_wait(struct slots *slots, struct claim *claim)
+{
+	lock_take(&slots->lock);
+	list_append(&slots->claims, &claim->entry);
+	slots->claimed = true;
+	lock_drop(&slots->lock);
+}
+
 void slot_returned(struct slots *slots, struct slot *slot, uint64_t now)
 {
-	slot->lent = false;
+	lock_take(&slots->lock);
 	shares_give_back(&slots->lent, slot->lane, 1, now);
 	if (slot->use != SLOT_CALL)
 		shares_give_back(&slots->reads, slot->lane, 1, now);
+	lock_drop(&slots->lock);
 }
 
 void slot_release(struct slots *slots, struct slot *slot)
 {
 	if (--slot->references)
 		return;
-	list_prepend(&slots->free, &slot->entry); /* the last one used is still in the cache */
-	slots->free_count++;
+	slot->next_released = slots->released;
+	while (!atomic_compare_exchange_weak(&slots->released, &slot->next_released, slot))
+		;
 }
 
-void slots_wait(struct slots *slots, struct claim *claim)
-{
-	list_append(&slots->claims, &claim->entry);
-}
-
-void slots_unlock_and_grant(struct slots *slots, struct worker *worker)
+void slots_grant(struct slots *slots, struct fetcher *fetcher, uint64_t now)
 {
 	const struct claim *refused = NULL;
 	struct claim *served;
 	struct list granted;
 
+	if (!slots->claimed)
+		return;
 	list_init(&granted);
+	lock_take(&slots->lock);
 	list_for_each_safe(claim, &slots->claims, struct claim, entry) {
-		claim->slot = NULL;
-		if (!*claim->abandoned) {
-			if (!refused || refused->lane != claim->lane)
-				claim->slot = slots_take(slots, claim->use, claim->lane,
-							 worker->loop.now);
-			if (!claim->slot) {
-				refused = claim;
-				continue;
-			}
-		}
-		list_move_last(&granted, &claim->entry);
+		bool abandoned = *claim->abandoned;
+
+		claim->slot = abandoned || (refused && refused->lane == claim->lane)
+				      ? NULL
+				      : slots_take_locked(slots, claim->use, claim->lane, now);
+		if (abandoned || claim->slot)
+			list_move_last(&granted, &claim->entry);
+		else
+			refused = claim;
 	}
-	slots_unlock(slots);
+	slots->claimed = refused;
+	lock_drop(&slots->lock);
 	while ((served = list_pop(&granted, struct claim, entry)))
-		served->granted(served, served->slot, worker);
+		served->granted(served, fetcher);
 }

@@ -1,15 +1,13 @@
-/*
- * The data buffers of a mount, shared by its workers, and the mount's depth. All functions but the
- * first two need the lock, which also guards read-ahead (prefetch.h) and what waits on a slot.
- */
+/* The data buffers of a mount, shared by its workers, and the mount's depth. */
 #pragma once
 
+#include "client/cache/lock.h"
 #include "client/remote/queue.h"
 #include "proto/base/arena.h"
 
 #define SLOT_SIZE WIRE_BLOCK_SIZE
 
-struct worker;
+struct fetcher;
 
 enum slot_use {
 	SLOT_DEMANDED, /* a read that somebody waits for */
@@ -18,16 +16,17 @@ enum slot_use {
 };
 
 struct slot {
-	struct list entry; /* on the free list, or on a stream's */
+	struct list entry; /* on the free list, or on a run's */
+	struct slot *next_released;
 	char *data;
-	unsigned references;
+	atomic_uint references;
 	enum slot_use use;
 	uint64_t lane;
-	bool lent; /* to a request */
 
-	/* For reads. */
+	/* For reads, under the lock of the file. */
 	struct request request;
-	struct file *file;
+	struct cache_file *file;
+	bool in_flight;
 	struct list waiters;
 	uint64_t unread;
 	uint64_t ahead; /* how far past its reader it ended when it was asked for */
@@ -39,44 +38,41 @@ struct claim {
 	enum slot_use use;
 	uint64_t lane;
 	const atomic_bool *abandoned;
-	/*
-	 * Without the lock, on whichever worker freed the slot. @slot is NULL if it was abandoned.
-	 */
-	void (*granted)(struct claim *claim, struct slot *slot, struct worker *worker);
-	struct slot *slot;
+	struct slot *slot; /* once it is granted; NULL if it was abandoned */
+	/* Without a lock, on the thread of whichever @fetcher freed the slot. */
+	void (*granted)(struct claim *claim, struct fetcher *fetcher);
 };
 
 struct slots {
-	pthread_mutex_t lock;
+	struct lock lock;
 	struct arena arena;
 	int region;
 	struct slot *all;
 	unsigned count, free_count, depth, peak;
 	struct list free, claims;
 	struct shares lent, reads;
-	/* Frees a slot of finished read-ahead, if it can. */
-	bool (*reclaim)(struct slots *slots);
+	/* Under the lock: releases a slot of finished read-ahead, if it can. */
+	bool (*reclaim)(struct slots *slots, enum slot_use wanted_for);
+
+	struct slot *_Atomic released; /* free too, but not yet listed; this spares a lock */
+	atomic_bool claimed;
 };
 
 int slots_init(struct slots *slots, struct client *client, size_t size, int node,
 	       struct failure *failure);
 void slots_destroy(struct slots *slots);
 
-void slots_lock(struct slots *slots);
-void slots_unlock(struct slots *slots);
-/* Unlocks after slots or depth may have come free, and lets @worker serve those who waited. */
-void slots_unlock_and_grant(struct slots *slots, struct worker *worker);
+/* These two need the lock. A slot comes with one reference, and is lent until slot_returned(). */
+struct slot *slots_take_locked(struct slots *slots, enum slot_use use, uint64_t lane, uint64_t now);
+unsigned slots_count_free(struct slots *slots);
 
-/* A slot that is lent and has one reference, or NULL. */
 struct slot *slots_take(struct slots *slots, enum slot_use use, uint64_t lane, uint64_t now);
-/* Whether a read of @lane would be within the depth and its share. */
-bool slots_admit_read(const struct slots *slots, uint64_t lane, uint64_t now);
-/* Whether so few are free that read-ahead must leave them. */
-bool slots_scarce(const struct slots *slots);
 /* Whether half of the slots, and of the depth, are unused. */
-bool slots_plentiful(const struct slots *slots);
-void slots_wait(struct slots *slots, struct claim *claim);
+bool slots_plentiful(struct slots *slots);
 
-/* Its request is done. */
+/* Each of these three must be followed by slots_grant(), once no lock is held. */
+void slots_wait(struct slots *slots, struct claim *claim);
 void slot_returned(struct slots *slots, struct slot *slot, uint64_t now);
 void slot_release(struct slots *slots, struct slot *slot);
+/* Serves the claims that can be served now. */
+void slots_grant(struct slots *slots, struct fetcher *fetcher, uint64_t now);

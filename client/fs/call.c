@@ -1,118 +1,177 @@
-/* Takes a call through the watchdog, a slot if it needs one, and the worker's queue. */
+/* Takes a call through the watchdog, a slot if it needs one, and its worker's queue. */
 #include "client/fs/call.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
-void call_release(struct call *call)
+static void woken(struct task *task)
 {
-	struct worker *worker = this_worker;
-	struct slots *slots = &worker->mount->slots;
+	struct call *call = container_of(task, struct call, wake.task);
 
-	if (--call->references)
-		return;
-	if (call->slot) {
-		slots_lock(slots);
-		slot_returned(slots, call->slot, worker->loop.now);
-		slot_release(slots, call->slot);
-		slots_unlock_and_grant(slots, worker);
-	}
-	free(call);
+	call->worker->sleepers -= call->wake.due != 0;
+	call->wake.due = 0;
+	call_resume(call);
 }
 
-static void done(struct request *request)
+void *call_create(struct fs_worker *worker, const struct caller *caller, size_t size,
+		  struct node *node, const char *name)
 {
-	struct call *call = container_of(request, struct call, request);
-	fuse_req_t fuse_request = pending_end(&this_worker->mount->watchdog, &call->pending);
+	struct fs *fs = worker->fs;
+	size_t length = node_path(&fs->tables, node, name, NULL);
+	bool too_long = length > WIRE_PATH_MAX || (name && strlen(name) > WIRE_NAME_MAX);
+	struct call *call = too_long ? NULL : malloc(size + length + 1);
 
-	if (fuse_request)
-		call->answer(call, fuse_request);
-	call_release(call);
-}
-
-static void submit(struct call *call, struct slot *slot, struct worker *worker)
-{
-	call->slot = slot;
-	call->sent_at = worker->loop.now;
-	call->request.buffer = slot ? slot->data : NULL;
-	call->request.region = worker->mount->slots.region;
-	if (!slot)
-		call->request.length = 0;
-	queue_submit(worker->queue, &call->request);
-}
-
-static void granted(struct claim *claim, struct slot *slot, struct worker *worker)
-{
-	struct call *call = container_of(claim, struct call, claim);
-
-	if (slot)
-		submit(call, slot, worker);
-	else
-		done(&call->request);
-}
-
-struct call *call_create(fuse_req_t request, enum wire_operation operation, struct inode *inode,
-			 const char *name,
-			 void (*answer)(struct call *call, fuse_req_t fuse_request))
-{
-	size_t length = inode_path(inode, name, NULL);
-	struct call *call;
-
-	if (length > WIRE_PATH_MAX || (name && strlen(name) > WIRE_NAME_MAX)) {
-		fuse_reply_err(request, ENAMETOOLONG);
-		return NULL;
-	}
-	call = calloc(1, sizeof(*call) + length + 1);
 	if (!call) {
-		fuse_reply_err(request, ENOMEM);
+		reply_error(fs->channel, caller, too_long ? -ENAMETOOLONG : -ENOMEM);
 		return NULL;
 	}
-	inode_path(inode, name, call->path);
-	call->inode = inode;
-	call->answer = answer;
-	call->references = 1;
-	call->request = (struct request){
-		.operation = operation,
-		.flags = !inode->parent ? 0
-			 : name         ? WIRE_SAME_PARENT
-					: WIRE_SAME_FILE,
-		.identity = inode->identity,
-		.path = call->path,
-		.abandoned = &call->pending.abandoned,
-		.done = done,
-	};
+	memset(call, 0, size);
+	call->fs = fs;
+	call->worker = worker;
+	call->waiter.caller = *caller;
+	call->node = node;
+	call->path = (char *)call + size;
+	task_init(&call->wake.task, woken);
+	node_path(&fs->tables, node, name, call->path);
+	node_hold(&fs->tables, node);
 	return call;
 }
 
-static void start(struct call *call, fuse_req_t request, bool may_wait)
+/* Only the root follows its path. A file that no cached name leads to need not have one any more.
+ */
+struct request request_about(const struct node *node, enum wire_operation operation,
+			     const char *path)
 {
-	struct worker *worker = this_worker;
-	struct slots *slots = &worker->mount->slots;
-	struct slot *slot = NULL;
+	return (struct request){
+		.operation = operation,
+		.flags = !node->parent ? 0 : WIRE_SAME_FILE | (node->name_cached ? 0 : WIRE_HELD),
+		.identity = node->identity,
+		.path = path,
+	};
+}
 
-	pending_begin(&worker->mount->watchdog, &call->pending, request, worker->loop.now);
-	if (call->request.length) {
-		/* A lane apart from the export's reads, which a slow directory must not hold up. */
-		call->claim = (struct claim){ .use = SLOT_CALL,
-					      .lane = queue_lane(call->path) + 1,
-					      .abandoned = &call->pending.abandoned,
-					      .granted = granted };
-		slots_lock(slots);
-		slot = slots_take(slots, SLOT_CALL, call->claim.lane, worker->loop.now);
-		if (!slot && may_wait)
-			slots_wait(slots, &call->claim);
-		slots_unlock(slots);
-		if (!slot && may_wait)
-			return;
+static void release_slot(struct call *call, struct fs_worker *worker)
+{
+	struct slots *slots = &worker->fs->cache.slots;
+
+	if (!call->claim.slot)
+		return;
+	slot_returned(slots, call->claim.slot, worker->loop.now);
+	slot_release(slots, call->claim.slot);
+	call->claim.slot = NULL;
+	slots_grant(slots, &worker->fetcher, worker->loop.now);
+}
+
+void call_destroy(struct call *call, struct fs_worker *worker)
+{
+	if (!call)
+		return;
+	release_slot(call, worker);
+	node_release(&worker->fs->tables, call->node, 1);
+	free(call);
+}
+
+void call_reply(struct call *call, const void *data, size_t size)
+{
+	reply_data(call->fs->channel, &call->waiter.caller, data, size);
+	call_destroy(call, call->worker);
+}
+
+void call_fail(struct call *call, int error)
+{
+	reply_error(call->fs->channel, &call->waiter.caller, error);
+	call_destroy(call, call->worker);
+}
+
+void call_suspend(struct call *call, call_step *next)
+{
+	call->next = next;
+	waiter_begin(&call->fs->watchdog, call->worker->waiting, &call->waiter);
+}
+
+void call_resume(struct call *call)
+{
+	if (waiter_end(&call->waiter))
+		call->next(call);
+	else
+		call_destroy(call, call->worker);
+}
+
+void call_wake(struct call *call)
+{
+	loop_post(&call->worker->loop, &call->wake.task);
+}
+
+void call_sleep(struct call *call, uint64_t until, call_step *next)
+{
+	call_suspend(call, next);
+	call->worker->sleepers++;
+	loop_set_timer(&call->worker->loop, &call->wake, until);
+}
+
+static void answered(struct request *request)
+{
+	call_resume(container_of(request, struct call, request));
+}
+
+static void submit(struct call *call)
+{
+	struct request *request = &call->request;
+
+	request->buffer = call->claim.slot ? call->claim.slot->data : NULL;
+	request->length = call->claim.slot ? request->length : 0;
+	request->region = call->fs->cache.slots.region;
+	request->abandoned = &call->waiter.abandoned;
+	request->done = answered;
+	queue_submit(call->worker->fetcher.queue, request);
+}
+
+static void granted(struct claim *claim, struct fetcher *fetcher)
+{
+	struct call *call = container_of(claim, struct call, claim);
+
+	call->worker = container_of(fetcher, struct fs_worker, fetcher);
+	if (claim->slot)
+		submit(call);
+	else
+		call_resume(call);
+}
+
+/* False if it wants a slot and has none. */
+static bool prepare(struct call *call, call_step *next)
+{
+	struct fs_worker *worker = call->worker;
+	/* Apart from the export's reads, which a slow directory must not hold up. */
+	uint64_t lane = call->request.length ? queue_lane(call->path) + 1 : 0;
+
+	release_slot(call, worker);
+	call_suspend(call, next);
+	if (!call->request.length)
+		return true;
+	call->claim = (struct claim){
+		.use = SLOT_CALL,
+		.lane = lane,
+		.abandoned = &call->waiter.abandoned,
+		.slot = slots_take(&worker->fs->cache.slots, SLOT_CALL, lane, worker->loop.now),
+		.granted = granted,
+	};
+	return call->claim.slot;
+}
+
+void call_send(struct call *call, call_step *next)
+{
+	struct fs_worker *worker = call->worker;
+
+	if (prepare(call, next)) {
+		submit(call);
+		return;
 	}
-	submit(call, slot, worker);
+	slots_wait(&worker->fs->cache.slots, &call->claim);
+	slots_grant(&worker->fs->cache.slots, &worker->fetcher, worker->loop.now);
 }
 
-void call_start(struct call *call, fuse_req_t request)
+void call_send_now(struct call *call, call_step *next)
 {
-	start(call, request, true);
-}
-
-void call_start_now(struct call *call, fuse_req_t request)
-{
-	start(call, request, false);
+	prepare(call, next);
+	submit(call);
 }

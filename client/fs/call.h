@@ -1,41 +1,60 @@
-/* A call is a FUSE request, other than READ, that takes a round trip to the server. */
+/*
+ * A call is a request of the kernel, other than READ, that has to wait. It goes from step to step,
+ * on one worker at a time. A step owns the request, and ends by answering or by waiting again;
+ * while it waits the watchdog may answer, and then the call ends without another step.
+ */
 #pragma once
 
-#include "client/fs/resize.h"
-#include "client/fuse/mount.h"
+#include "client/fs/state.h"
+#include "proto/base/pool.h"
 
+struct call;
+typedef void call_step(struct call *call);
+
+/* Each operation puts this first in a struct of its own. */
 struct call {
+	struct fs *fs;
+	struct fs_worker *worker;
+	struct waiter waiter;
+	struct node *node; /* held */
+	char *path;
+	call_step *next;
 	struct request request;
-	struct inode *inode;
-	/* Must answer @fuse_request. Not called if the watchdog has. */
-	void (*answer)(struct call *call, fuse_req_t fuse_request);
-	uint64_t sent_at;
+	struct claim claim; /* its slot has the request's data */
+	struct timer wake;
 
-	/* For the operations to use as they like. */
-	struct fuse_file_info info;
-	struct resize resize;
-	size_t size;
-	off_t offset;
-	int variant;
-
-	atomic_uint references; /* answer() may add one, to keep the reply and its data */
-	struct pending pending;
-	struct claim claim;
-	struct slot *slot;
-	char path[];
+	struct {
+		call_step *then;
+		struct node *from;
+		unsigned probes;
+		bool passed;
+	} access;
+	struct {
+		call_step *then;
+		struct work work;
+		uint64_t size;
+		bool asked, done;
+	} resize;
 };
 
-/*
- * A call about @inode, or about @name in it. The server will check that the path still leads to the
- * inode; only the root follows its path. Returns NULL if it has had to answer with an error.
- */
-struct call *call_create(fuse_req_t request, enum wire_operation operation, struct inode *inode,
-			 const char *name,
-			 void (*answer)(struct call *call, fuse_req_t fuse_request));
-
-/* Waits for a slot first if call->request.length is set. */
-void call_start(struct call *call, fuse_req_t request);
+/* A call of @size about @node, or about @name in it. NULL if it has had to answer with an error. */
+void *call_create(struct fs_worker *worker, const struct caller *caller, size_t size,
+		  struct node *node, const char *name);
+/* A request about @node at @path. The server checks that the path still leads to it. */
+struct request request_about(const struct node *node, enum wire_operation operation,
+			     const char *path);
+/* Sends call->request, once it has a slot if it has a length. */
+void call_send(struct call *call, call_step *next);
 /* Goes without data if no slot is to be had at once. */
-void call_start_now(struct call *call, fuse_req_t request);
-/* On any worker. */
-void call_release(struct call *call);
+void call_send_now(struct call *call, call_step *next);
+
+/* For any other wait. Resume it on its worker, or wake it from any thread. */
+void call_suspend(struct call *call, call_step *next);
+void call_resume(struct call *call);
+void call_wake(struct call *call);
+void call_sleep(struct call *call, uint64_t until, call_step *next);
+
+/* These end it. The first is for a call that has answered, and may come from any @worker. */
+void call_destroy(struct call *call, struct fs_worker *worker);
+void call_reply(struct call *call, const void *data, size_t size);
+void call_fail(struct call *call, int error);

@@ -1,203 +1,295 @@
-/* The table of inodes, keyed by parent and name. A node ID is the inode's address. */
+/* The tables of nodes and handles, and the index of names. */
 #include "client/fs/node.h"
 
 #include <errno.h>
-#include <malloc.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "proto/base/clock.h"
 #include "proto/base/hash.h"
 
-#define TRIM_THRESHOLD 4096
+#define FIRST_BUCKETS 1024
 
-/* A drive's times say nothing of its contents, which are never cached beyond one open anyway. */
+_Static_assert(sizeof(struct node) + WIRE_NAME_MAX < TABLE_RECORD_MAX, "a node is one record");
+
+/* Without the ctime, which a new link moves too. A drive's times say nothing of its contents. */
 static uint64_t version_of(const struct wire_attributes *attributes)
 {
-	const int64_t facts[] = { (int64_t)attributes->size, attributes->modified.seconds,
-				  attributes->modified.nanoseconds, attributes->changed.seconds,
-				  attributes->changed.nanoseconds };
+	uint64_t version = wire_mix(attributes->permissions, attributes->size);
 
-	if (!S_ISREG(attributes->mode))
+	if (S_ISDIR(attributes->mode))
 		return 0;
-	return hash64(0, facts, attributes->flags & WIRE_DRIVE ? sizeof(facts[0]) : sizeof(facts));
+	if (attributes->flags & WIRE_DRIVE)
+		return version;
+	return wire_mix(wire_mix(version, attributes->modified.seconds),
+			attributes->modified.nanoseconds);
 }
 
-bool inode_has_version(const struct inode *inode, const struct wire_attributes *attributes)
+bool node_has_version(const struct node *node, const struct wire_attributes *attributes)
 {
-	return wire_same_identity(&inode->identity, &attributes->identity) &&
-	       inode->type == (attributes->mode & S_IFMT) &&
-	       inode->version == version_of(attributes) &&
-	       (!S_ISREG(inode->type) || inode->size == attributes->size);
+	return wire_same_identity(&node->identity, &attributes->identity) &&
+	       node->type == (attributes->mode & S_IFMT) && node->version == version_of(attributes);
 }
 
-static struct inode *create(struct inode *parent, const char *name, size_t length,
-			    const struct wire_attributes *attributes)
+struct node *node_find(const struct tables *tables, uint64_t number)
 {
-	struct inode *inode = calloc(1, sizeof(*inode) + length + 1);
-
-	if (!inode)
-		return NULL;
-	inode->identity = attributes->identity;
-	inode->number = attributes->inode;
-	inode->version = version_of(attributes);
-	inode->size = inode->readable = attributes->size;
-	inode->type = attributes->mode & S_IFMT;
-	inode->drive = attributes->flags & WIRE_DRIVE;
-	inode->parent = parent;
-	memcpy(inode->name, name, length);
-	return inode;
+	return number == ROOT_NODE ? tables->root : table_find(&tables->nodes, number);
 }
 
-int inodes_init(struct inodes *inodes, const char *path, const struct wire_attributes *attributes)
+uint64_t node_number(const struct node *node)
 {
-	pthread_mutex_init(&inodes->lock, NULL);
-	inodes->root = create(NULL, path, strlen(path), attributes);
-	return inodes->root ? 0 : -ENOMEM;
+	return node->parent ? node->record.number : ROOT_NODE;
 }
 
-static void free_table(struct inode *table)
+struct node *node_parent(const struct tables *tables, const struct node *node)
 {
-	struct inode *inode = table, *next;
-
-	HASH_CLEAR(hh, table);
-	for (; inode; inode = next) {
-		next = inode->hh.next;
-		free(inode);
-	}
+	return node_find(tables, node->parent);
 }
 
-void inodes_destroy(struct inodes *inodes)
+struct node_local *node_local(const struct tables *tables, const struct node *node)
 {
-	free_table(inodes->current);
-	free_table(inodes->superseded);
-	free(inodes->root);
+	return table_local(&tables->nodes, &node->record);
 }
 
-void inodes_trim(struct inodes *inodes)
+/* Puts @name in front of what starts at @end, and returns where that starts. */
+static size_t prepend(char *path, size_t end, const char *name, size_t length)
 {
-	size_t count = inodes->count;
-
-	inodes->count_at_peak = MAX(inodes->count_at_peak, count);
-	if (inodes->count_at_peak - count >= MAX(TRIM_THRESHOLD, count / 2)) {
-		malloc_trim(0);
-		inodes->count_at_peak = count;
-	}
-}
-
-/* It lives on for those who have it open, under a key that nobody looks for. */
-static void supersede(struct inodes *inodes, struct inode *inode)
-{
-	HASH_DEL(inodes->current, inode);
-	inode->current = false;
-	HASH_ADD_KEYPTR_BYHASHVALUE(hh, inodes->superseded, inode, 0,
-				    (uintptr_t)inode / sizeof(*inode), inode);
-}
-
-/* Needs the lock. */
-static struct inode *find(struct inodes *inodes, struct inode *parent, const char *name,
-			  size_t length)
-{
-	size_t key_length = sizeof(struct inode *) + length;
-	char key[sizeof(struct inode *) + WIRE_NAME_MAX];
-	struct inode *inode;
-
-	memcpy(key, &parent, sizeof(struct inode *));
-	memcpy(key + sizeof(struct inode *), name, length);
-	HASH_FIND(hh, inodes->current, key, key_length, inode);
-	return inode;
-}
-
-bool inode_lacks_data(struct inodes *inodes, struct inode *parent, const char *name)
-{
-	const struct inode *inode;
-	bool lacks;
-
-	pthread_mutex_lock(&inodes->lock);
-	inode = find(inodes, parent, name, strlen(name));
-	lacks = !inode || (S_ISREG(inode->type) && !inode->proven && !inode->unreadable);
-	pthread_mutex_unlock(&inodes->lock);
-	return lacks;
-}
-
-bool inode_recall(struct inodes *inodes, const struct inode *inode,
-		  struct wire_attributes *attributes)
-{
-	bool found = false;
-
-	pthread_mutex_lock(&inodes->lock);
-	for (size_t i = 0; i < ARRAY_SIZE(inodes->unsettled) && !found; i++) {
-		*attributes = inodes->unsettled[i];
-		found = inode_has_version(inode, attributes);
-	}
-	pthread_mutex_unlock(&inodes->lock);
-	return found;
-}
-
-struct inode *inode_link(struct inodes *inodes, struct inode *parent, const char *name,
-			 size_t length, const struct wire_attributes *attributes)
-{
-	struct inode *inode;
-
-	pthread_mutex_lock(&inodes->lock);
-	inode = find(inodes, parent, name, length);
-	if (inode && !inode_has_version(inode, attributes)) {
-		supersede(inodes, inode);
-		inode = NULL;
-	}
-	if (!inode && (inode = create(parent, name, length, attributes))) {
-		HASH_ADD_KEYPTR(hh, inodes->current, &inode->parent,
-				sizeof(struct inode *) + length, inode);
-		inode->current = true;
-		parent->references++;
-		inodes->count++;
-	}
-	if (inode && inode->references++)
-		ending_told(&inode->ending, attributes->size, 0, clock_now());
-	if (S_ISREG(attributes->mode) && !(attributes->flags & (WIRE_SETTLED | WIRE_DRIVE)))
-		inodes->unsettled[inodes->unsettled_count++ % ARRAY_SIZE(inodes->unsettled)] =
-			*attributes;
-	pthread_mutex_unlock(&inodes->lock);
-	return inode;
-}
-
-void inode_hold(struct inodes *inodes, struct inode *inode)
-{
-	pthread_mutex_lock(&inodes->lock);
-	inode->references++;
-	pthread_mutex_unlock(&inodes->lock);
-}
-
-void inode_forget(struct inodes *inodes, struct inode *inode, uint64_t lookups)
-{
-	pthread_mutex_lock(&inodes->lock);
-	while (inode->parent && !(inode->references -= lookups)) {
-		struct inode **table = inode->current ? &inodes->current : &inodes->superseded;
-		struct inode *parent = inode->parent;
-
-		/* NOLINTNEXTLINE(*NullDereference): the table holds this inode */
-		HASH_DEL(*table, inode);
-		free(inode);
-		inodes->count--;
-		inode = parent;
-		lookups = 1;
-	}
-	pthread_mutex_unlock(&inodes->lock);
+	if (end > length)
+		path[end - length - 1] = '/';
+	memcpy(path + end - length, name, length);
+	return end - MIN(end, length + 1);
 }
 
 /* Parents and names never change, and a child keeps its parent, so this needs no lock. */
-size_t inode_path(const struct inode *inode, const char *name, char *path)
+size_t node_path(const struct tables *tables, const struct node *node, const char *name, char *path)
 {
-	size_t length =
-		inode->parent ? inode_path(inode->parent, inode->name, path) : strlen(inode->name);
+	size_t root = strlen(tables->root_path), length = root + (name ? 1 + strlen(name) : 0), end;
 
-	if (path && !inode->parent)
-		memcpy(path, inode->name, length + 1);
-	if (!name)
+	for (const struct node *each = node; each->parent; each = node_parent(tables, each))
+		length += 1 + each->name_length;
+	length -= length && !root;
+	if (!path)
 		return length;
-	if (length && path)
-		path[length] = '/';
-	length += length != 0;
-	if (path)
-		memcpy(path + length, name, strlen(name) + 1);
-	return length + strlen(name);
+	path[length] = '\0';
+	end = name ? prepend(path, length, name, strlen(name)) : length;
+	for (; node->parent; node = node_parent(tables, node))
+		end = prepend(path, end, node->name, node->name_length);
+	memcpy(path, tables->root_path, root);
+	return length;
+}
+
+static uint64_t *bucket_of(const struct tables *tables, uint64_t parent, const char *name)
+{
+	return &tables->buckets[hash64(wire_mix(0, parent), name, strlen(name)) %
+				tables->bucket_count];
+}
+
+static void enter_name(struct tables *tables, struct node *node)
+{
+	uint64_t *bucket = bucket_of(tables, node->parent, node->name);
+
+	node->current = true;
+	node->next_in_bucket = *bucket;
+	*bucket = node->record.number;
+}
+
+static void remove_name(struct tables *tables, struct node *node)
+{
+	uint64_t *place = bucket_of(tables, node->parent, node->name);
+
+	while (*place != node->record.number)
+		place = &node_find(tables, *place)->next_in_bucket;
+	*place = node->next_in_bucket;
+	node->current = false;
+}
+
+/* Without memory for more buckets, their chains just get longer. */
+static void spread_names(struct tables *tables)
+{
+	uint64_t *buckets = calloc(2 * tables->bucket_count, sizeof(*buckets));
+
+	if (!buckets)
+		return;
+	free(tables->buckets);
+	tables->buckets = buckets;
+	tables->bucket_count *= 2;
+	for (struct node *node = table_next(&tables->nodes, 0); node;
+	     node = table_next(&tables->nodes, node->record.number)) {
+		if (node->current)
+			enter_name(tables, node);
+	}
+}
+
+struct node *node_named(const struct tables *tables, const struct node *parent, const char *name)
+{
+	struct node *node = node_find(tables, *bucket_of(tables, node_number(parent), name));
+
+	assert(lock_held(&tables->lock));
+	while (node && (node->parent != node_number(parent) || strcmp(node->name, name) != 0))
+		node = node_find(tables, node->next_in_bucket);
+	return node;
+}
+
+void node_note(struct tables *tables, struct node *node, const struct wire_attributes *attributes,
+	       uint64_t asked_at)
+{
+	uint64_t xattr_version = wire_mix(wire_version(attributes), attributes->permissions);
+
+	assert(lock_held(&tables->lock));
+	node->outdated |= node->parent && !node_has_version(node, attributes);
+	/* The kernel drops a reply that it asked for before an expiry. */
+	if (asked_at <= node->expired_at)
+		return;
+	if (node->permissions != attributes->permissions)
+		node->permissions = PERMISSIONS_UNKNOWN;
+	node->noted_permissions = attributes->permissions;
+	node->noted_at = asked_at == NEVER ? node->noted_at : asked_at;
+	node->has_xattrs = attributes->flags & WIRE_HAS_XATTRS;
+	node->has_acl = attributes->flags & WIRE_HAS_ACL;
+	if (node->xattr_version != xattr_version) {
+		free(node_local(tables, node)->xattrs);
+		node_local(tables, node)->xattrs = NULL;
+	}
+	node->xattr_version = attributes->flags & WIRE_SETTLED ? xattr_version : 0;
+}
+
+/* Replies overtake each other, so a smaller size counts only if it was asked for later. */
+void node_note_size(struct node *node, uint64_t size, uint64_t sent_at)
+{
+	if (size > node->size || sent_at > node->size_at) {
+		node->size = size;
+		node->size_at = clock_now();
+	}
+}
+
+static struct node *create(struct tables *tables, uint64_t parent, const char *name,
+			   const struct wire_attributes *attributes, uint64_t asked_at)
+{
+	size_t length = strlen(name);
+	struct node *node = table_add(&tables->nodes, offsetof(struct node, name) + length + 1);
+
+	if (!node)
+		return NULL;
+	node->parent = parent;
+	node->identity = attributes->identity;
+	node->inode = attributes->inode;
+	node->version = version_of(attributes);
+	node->type = attributes->mode & S_IFMT;
+	node->drive = attributes->flags & WIRE_DRIVE;
+	node->permissions = attributes->permissions;
+	node->has_xattrs = attributes->flags & WIRE_HAS_XATTRS;
+	node->has_acl = attributes->flags & WIRE_HAS_ACL;
+	node->told = attributes->size;
+	atomic_init(&node->readable, attributes->size);
+	atomic_init(&node->size, attributes->size);
+	atomic_init(&node->size_at, asked_at);
+	node->name_length = length;
+	memcpy(node->name, name, length);
+	return node;
+}
+
+struct node *node_link(struct tables *tables, struct node *parent, const char *name,
+		       const struct wire_attributes *attributes, uint64_t asked_at)
+{
+	struct node *node;
+
+	lock_take(&tables->lock);
+	if (tables->nodes.count > tables->bucket_count)
+		spread_names(tables);
+	node = node_named(tables, parent, name);
+	/* The old one lives on, without its name, for those who hold it. */
+	if (node && (node->outdated || !node_has_version(node, attributes))) {
+		remove_name(tables, node);
+		node = NULL;
+	}
+	if (!node && (node = create(tables, node_number(parent), name, attributes, asked_at))) {
+		enter_name(tables, node);
+		parent->references++;
+	}
+	if (node) {
+		node->references++;
+		node_note(tables, node, attributes, asked_at);
+	}
+	lock_drop(&tables->lock);
+	return node;
+}
+
+void node_hold(struct tables *tables, struct node *node)
+{
+	lock_take(&tables->lock);
+	node->references++;
+	lock_drop(&tables->lock);
+}
+
+static void release(struct tables *tables, struct node *node, uint64_t references)
+{
+	assert(lock_held(&tables->lock));
+	while (node->parent && !(node->references -= references)) {
+		struct node *parent = node_parent(tables, node);
+
+		if (node->current)
+			remove_name(tables, node);
+		free(node_local(tables, node)->xattrs);
+		table_remove(&tables->nodes, &node->record);
+		node = parent;
+		references = 1;
+	}
+}
+
+void node_release(struct tables *tables, struct node *node, uint64_t references)
+{
+	lock_take(&tables->lock);
+	release(tables, node, references);
+	lock_drop(&tables->lock);
+}
+
+struct handle *handle_create(struct tables *tables, struct node *node, uint64_t renew_at)
+{
+	struct handle *handle;
+
+	lock_take(&tables->lock);
+	handle = table_add(&tables->handles, sizeof(*handle));
+	if (handle) {
+		*handle = (struct handle){ handle->record, node_number(node), renew_at, (uid_t)-1 };
+		node->references++; /* RELEASE and FORGET may reach two workers in either order */
+	}
+	lock_drop(&tables->lock);
+	return handle;
+}
+
+void handle_destroy(struct tables *tables, struct handle *handle)
+{
+	lock_take(&tables->lock);
+	release(tables, node_find(tables, handle->node), 1);
+	table_remove(&tables->handles, &handle->record);
+	lock_drop(&tables->lock);
+}
+
+void **handle_local(const struct tables *tables, const struct handle *handle)
+{
+	return table_local(&tables->handles, &handle->record);
+}
+
+int tables_init(struct tables *tables, const char *root_path, const struct wire_attributes *root)
+{
+	int error = table_init(&tables->nodes, "nodes", sizeof(struct node_local))
+			    ?: table_init(&tables->handles, "handles", sizeof(void *));
+
+	lock_init(&tables->lock, LOCK_TABLES);
+	tables->root_path = strdup(root_path);
+	tables->bucket_count = FIRST_BUCKETS;
+	tables->buckets = calloc(FIRST_BUCKETS, sizeof(*tables->buckets));
+	tables->root = error ? NULL : create(tables, 0, "", root, 0);
+	return error ?: tables->root && tables->root_path && tables->buckets ? 0 : -ENOMEM;
+}
+
+void tables_destroy(struct tables *tables)
+{
+	for (struct node *node = tables->root ? table_next(&tables->nodes, 0) : NULL; node;
+	     node = table_next(&tables->nodes, node->record.number))
+		free(node_local(tables, node)->xattrs);
+	table_destroy(&tables->nodes);
+	table_destroy(&tables->handles);
+	free(tables->buckets);
+	free(tables->root_path);
 }

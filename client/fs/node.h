@@ -1,76 +1,111 @@
 /*
- * The inodes that the kernel holds. One stands for a name in a directory, an identity and, for a
- * regular file, a version: a changed file gets a new inode and with it an empty page cache and the
- * right size, which an OPEN reply could not give it. Any thread may call, for an inode that a
- * request in progress pins.
+ * What the kernel holds: nodes and handles. A node is a name in a directory, an identity and,
+ * unless it is a directory, a version. So a changed file gets a new node, and with it an empty page
+ * cache and the right size, which an OPEN reply could not give it. Any thread may call, for a node
+ * that a reference or a request of the kernel pins.
  */
 #pragma once
 
-#include <pthread.h>
-#include <stdatomic.h>
-#include <uthash.h>
-
-#include "client/fs/ending.h"
+#include "client/cache/lock.h"
+#include "client/fs/table.h"
 #include "proto/wire.h"
 
-struct inode {
+#define ROOT_NODE 1
+#define PERMISSIONS_UNKNOWN 0
+
+struct node {
+	struct record record;
+	uint64_t parent; /* 0 for the root */
 	struct wire_identity identity;
-	uint64_t number, version;
-	_Atomic uint64_t size;     /* as the kernel last heard it */
-	_Atomic uint64_t readable; /* the largest size yet, where READs end */
+	uint64_t inode, version;
 	uint16_t type;
+	uint8_t name_length;
 	bool drive;
-	atomic_bool proven;          /* its page cache is known to hold this version */
-	bool doubtful;               /* it has been open while unsettled; under the open lock */
-	atomic_bool outdated;        /* the server has shown another version */
-	atomic_bool unreadable;      /* in part, so it no longer comes whole with its open */
+
+	/* Under the lock of the tables, although the atomic ones may be read without. */
+	bool current : 1;  /* it is what its name leads to */
+	bool outdated : 1; /* the server has shown another version */
+	bool refused : 1;  /* an open was sent back for that, to look the name up again */
+	bool has_xattrs : 1, has_acl : 1;
+
+	bool resizing : 1; /* see resize.c, also for the next three */
+	atomic_bool cut;
+	atomic_bool name_cached; /* the kernel may open it without a lookup */
+	atomic_bool opened;
+	_Atomic uint64_t readable;
+	uint64_t told;
+	_Atomic uint64_t size, size_at; /* the latest that the server has shown, and when */
+	uint64_t references; /* the kernel's lookups, and our calls, handles and children */
+	uint64_t next_in_bucket;
+	uint64_t permissions,
+		expired_at;        /* the only ones that the kernel can hold since that time */
+	uint64_t confirming_since; /* or 0; see access.c */
+	uint64_t noted_permissions, noted_at, xattr_version; /* of the latest reply to the kernel */
+	uint64_t mending_to;                                 /* see open.c */
+
+	/* Under the open lock; see open.c. */
+	_Atomic uint64_t pages_version, dropper;
+	atomic_uint opens;
+
+	/* Guesses. */
 	_Atomic pid_t withheld_from; /* a directory: who last got names in it without attributes */
-	atomic_uint streamed_files;  /* a directory: how many in a row were read from their start */
-	struct file *file;           /* while it is open; see open.c */
-
-	/* Under the table's lock. */
-	bool current;        /* what its name leads to */
-	uint64_t references; /* the kernel's lookups, its opens and its children */
-	struct ending ending;
-	UT_hash_handle hh;
-
-	/* Together, the key. */
-	struct inode *parent;
+	_Atomic uint8_t files_read_whole; /* a directory: how many in a row */
+	atomic_bool unreadable;           /* a file: in part, so it no longer comes with its open */
 	char name[];
 };
 
-struct inodes {
-	pthread_mutex_t lock;
-	struct inode *root, *current, *superseded;
-	atomic_size_t count;
-	size_t count_at_peak;
-	struct wire_attributes unsettled[256]; /* a ring of the latest such files */
-	unsigned unsettled_count;
+struct node_local {
+	struct open_node *open; /* under the open lock */
+	struct xattrs *xattrs;  /* under the lock of the tables */
 };
 
-/* @path, on the server, is the root's name. */
-int inodes_init(struct inodes *inodes, const char *path, const struct wire_attributes *attributes);
-void inodes_destroy(struct inodes *inodes);
-/* Returns freed memory to the system once the table has shrunk a lot. One thread only. */
-void inodes_trim(struct inodes *inodes);
+/* An open file or directory. Its local is one pointer: a file's direct reader, or a listing. */
+struct handle {
+	struct record record;
+	uint64_t node;
+	uint64_t renew_at;  /* a file's; under the lock of the tables */
+	_Atomic uid_t user; /* who has read it first, for the report */
+	bool presumed;      /* to be read from the start, through the page cache */
+};
 
-/* The inode for what @name now is, with one more lookup counted. NULL without memory. */
-struct inode *inode_link(struct inodes *inodes, struct inode *parent, const char *name,
-			 size_t length, const struct wire_attributes *attributes);
-/* Keeps it as one more lookup would. */
-void inode_hold(struct inodes *inodes, struct inode *inode);
-void inode_forget(struct inodes *inodes, struct inode *inode, uint64_t lookups);
+struct tables {
+	struct lock lock;
+	struct table nodes, handles;
+	struct node *root;
+	char *root_path;   /* on the server */
+	uint64_t *buckets; /* of the current nodes, by parent and name */
+	size_t bucket_count;
+};
 
-/* What a recent lookup found, if the file had just changed then. */
-bool inode_recall(struct inodes *inodes, const struct inode *inode,
-		  struct wire_attributes *attributes);
+/* Destroy them even if this fails. */
+int tables_init(struct tables *tables, const char *root_path, const struct wire_attributes *root);
+/* No handle may be left. */
+void tables_destroy(struct tables *tables);
 
-/* False if @name is known as something other than a file whose pages we could use. */
-bool inode_lacks_data(struct inodes *inodes, struct inode *parent, const char *name);
+struct node *node_find(const struct tables *tables, uint64_t number);
+uint64_t node_number(const struct node *node);
+struct node *node_parent(const struct tables *tables, const struct node *node);
+struct node_local *node_local(const struct tables *tables, const struct node *node);
+/* The path on the server of @node, or of @name in it. Returns its length; writes unless NULL. */
+size_t node_path(const struct tables *tables, const struct node *node, const char *name,
+		 char *path);
 
-bool inode_has_version(const struct inode *inode, const struct wire_attributes *attributes);
-
-/*
- * The path of @inode on the server, or of @name within it. Returns its length; writes unless NULL.
+/* Needs the lock. What @name led to when it was last looked up, or NULL. */
+struct node *node_named(const struct tables *tables, const struct node *parent, const char *name);
+/* The node for what @name was at @asked_at or later, with one more reference. NULL without memory.
  */
-size_t inode_path(const struct inode *inode, const char *name, char *path);
+struct node *node_link(struct tables *tables, struct node *parent, const char *name,
+		       const struct wire_attributes *attributes, uint64_t asked_at);
+/* Needs the lock. The kernel is about to hear @attributes, which it asked for at @asked_at. */
+void node_note(struct tables *tables, struct node *node, const struct wire_attributes *attributes,
+	       uint64_t asked_at);
+/* Needs the lock. The server has shown @size in answer to a request of @sent_at. */
+void node_note_size(struct node *node, uint64_t size, uint64_t sent_at);
+bool node_has_version(const struct node *node, const struct wire_attributes *attributes);
+void node_hold(struct tables *tables, struct node *node);
+void node_release(struct tables *tables, struct node *node, uint64_t references);
+
+/* It holds its node. NULL without memory. */
+struct handle *handle_create(struct tables *tables, struct node *node, uint64_t renew_at);
+void handle_destroy(struct tables *tables, struct handle *handle);
+void **handle_local(const struct tables *tables, const struct handle *handle);

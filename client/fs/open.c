@@ -1,314 +1,351 @@
-/* OPEN checks the file's version with the server, and brings a small file along. LSEEK, RELEASE. */
+/*
+ * OPEN checks a file with the server, and brings a small one along.
+ *
+ * An open keeps the page cache if all its pages are of the settled version that the server shows
+ * now: node->pages_version, which any other page sets to 0. If not, the kernel drops the pages, but
+ * only when the opener runs again (fuse_open()). Until that node->dropper has, no other open keeps
+ * them.
+ */
+#include "client/fs/open.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <unistd.h>
+#include <stdlib.h>
 
-#include "client/fs/call.h"
-#include "client/fs/file.h"
+#include "client/fs/access.h"
 #include "client/fs/operations.h"
+#include "client/fs/renew.h"
+#include "client/fs/resize.h"
 
-/* A file up to this size is nearly always read whole. */
-#define SMALL_FILE WIRE_BLOCK_SIZE
 /*
- * Up to this size, much of a file's time goes by before its reads have proved to be a stream. But
+ * Up to this size, much of a file's time goes by before its reads have proved to be a run. But
  * loaders treat the files of a directory alike, so after a few we presume that.
  */
 #define MEDIUM_FILE (32 * MIB)
 #define FILES_TO_PRESUME 3
 
-static pthread_mutex_t *open_lock(struct mount *mount, const struct inode *inode)
+struct open_call {
+	struct call call;
+	unsigned flags;
+	struct wire_attributes attributes; /* mode 0: the server was not asked */
+};
+
+void open_count_read(struct fs_worker *worker, const struct caller *caller, struct handle *handle,
+		     const struct cache_file *file, ssize_t result)
 {
-	return &mount->open_locks[inode->identity.bytes[0] % OPEN_LOCKS];
+	uint64_t now = clock_after(caller->arrived_at, worker->loop.now);
+	uid_t user = caller->user;
+
+	if (user == USER_UNKNOWN && (user = handle->user) == USER_UNKNOWN)
+		user = handle->user = caller_user(caller);
+	meter_served(&worker->fetcher.meter, &file->label, caller->thread, user,
+		     &(struct outcome){ MAX(result, 0), now - caller->arrived_at, result < 0 },
+		     now);
 }
 
-struct file *file_hold(struct file *file)
+static bool is_medium(const struct node *node)
 {
-	file->references++;
-	return file;
+	return node->size > WIRE_BLOCK_SIZE && node->size <= MEDIUM_FILE && !node->drive;
 }
 
-void file_release(struct file *file)
+static void leave(struct fs *fs, struct node *node)
 {
-	if (!--file->references)
-		free(file);
+	struct node_local *local = node_local(&fs->tables, node);
+	struct node *parent = node_parent(&fs->tables, node);
+	struct cache_file *file = local->open->file;
+	int as_presumed;
+
+	assert(lock_held(open_lock(fs, node)));
+	if (--node->opens)
+		return;
+	as_presumed = reader_close(&fs->cache, file, &file->shared_reader, node->size);
+	if (is_medium(node) && as_presumed >= 0)
+		parent->files_read_whole =
+			as_presumed ? MIN(parent->files_read_whole + 1, FILES_TO_PRESUME) : 0;
+	cache_file_release(file);
+	free(local->open);
+	local->open = NULL;
 }
 
-void file_extend(struct mount *mount, struct inode *inode, uint64_t size)
+void fs_close_file(struct fs *fs, struct handle *handle)
 {
-	pthread_mutex_lock(open_lock(mount, inode));
-	inode->readable = MAX(inode->readable, size);
-	pthread_mutex_unlock(open_lock(mount, inode));
+	struct node *node = node_find(&fs->tables, handle->node);
+	struct reader **direct = (struct reader **)handle_local(&fs->tables, handle);
+
+	lock_take(open_lock(fs, node));
+	open_has_returned(node, handle);
+	if (*direct)
+		reader_close(&fs->cache, node_local(&fs->tables, node)->open->file, direct, 0);
+	leave(fs, node);
+	lock_drop(open_lock(fs, node));
+	handle_destroy(&fs->tables, handle);
 }
 
-void file_note_attributes(struct mount *mount, struct inode *inode,
-			  const struct wire_attributes *attributes)
+/* NULL without memory. */
+static struct handle *join(struct fs *fs, struct call *call)
 {
-	pthread_mutex_lock(open_lock(mount, inode));
-	if (inode->file)
-		inode->file->attributes = *attributes;
-	pthread_mutex_unlock(open_lock(mount, inode));
-}
+	struct node_local *local = node_local(&fs->tables, call->node);
+	struct handle *handle;
 
-bool file_last_attributes(struct mount *mount, struct inode *inode,
-			  struct wire_attributes *attributes)
-{
-	bool known;
+	assert(lock_held(open_lock(fs, call->node)));
+	if (!local->open) {
+		struct open_node *open = malloc(sizeof(*open));
 
-	pthread_mutex_lock(open_lock(mount, inode));
-	known = inode->file && inode->file->attributes.mode;
-	if (known)
-		*attributes = inode->file->attributes;
-	pthread_mutex_unlock(open_lock(mount, inode));
-	return known;
-}
-
-static void forget_reader(struct mount *mount, struct reader **reader)
-{
-	slots_lock(&mount->slots);
-	prefetch_forget(&mount->prefetch, *reader);
-	*reader = NULL;
-	slots_unlock(&mount->slots);
-}
-
-static bool is_medium(const struct inode *inode)
-{
-	return inode->size > SMALL_FILE && inode->size <= MEDIUM_FILE && !inode->drive &&
-	       inode->parent;
-}
-
-/* A file that came from the page cache alone has no reader, and shows nothing. */
-static void note_habit(struct mount *mount, const struct open_file *open)
-{
-	const struct inode *inode = open->inode;
-
-	slots_lock(&mount->slots);
-	if (open->file->page_cache_reader)
-		inode->parent->streamed_files =
-			readahead_as_presumed(&open->file->page_cache_reader->policy, inode->size)
-				? inode->parent->streamed_files + 1
-				: 0;
-	slots_unlock(&mount->slots);
-}
-
-static void close_file(struct mount *mount, struct handle *handle)
-{
-	struct open_file *open = container_of(handle, struct open_file, handle);
-	bool last;
-
-	pthread_mutex_lock(open_lock(mount, open->inode));
-	if (open->proves && !open->inode->outdated)
-		open->inode->proven = true;
-	last = !--open->file->opens;
-	if (last)
-		open->inode->file = NULL;
-	pthread_mutex_unlock(open_lock(mount, open->inode));
-
-	forget_reader(mount, &open->direct_reader);
-	if (last && is_medium(open->inode))
-		note_habit(mount, open);
-	if (last)
-		forget_reader(mount, &open->file->page_cache_reader);
-	file_release(open->file);
-	inode_forget(&mount->inodes, open->inode, 1);
-	free(open);
-}
-
-/* Needs the open lock. */
-static struct open_file *attach(struct mount *mount, struct inode *inode)
-{
-	struct open_file *open = calloc(1, sizeof(*open));
-	struct file *file =
-		inode->file ?: calloc(1, sizeof(*file) + inode_path(inode, NULL, NULL) + 1);
-
-	if (!open || !file) {
-		free(open);
-		if (!inode->file)
-			free(file);
-		return NULL;
+		if (open)
+			*open = (struct open_node){ cache_file_create(&call->node->identity,
+								      call->path) };
+		if (!open || !open->file) {
+			free(open);
+			return NULL;
+		}
+		local->open = open;
 	}
-	if (!inode->file) {
-		inode_path(inode, NULL, file->path);
-		file->identity = inode->identity;
-		file->lane = queue_lane(file->path);
-		inode->file = file;
-	}
-	file->opens++;
-	*open = (struct open_file){ .handle.destroy = close_file,
-				    .inode = inode,
-				    .file = file_hold(file) };
-	/* RELEASE and FORGET may reach two workers in either order. */
-	inode_hold(&mount->inodes, inode);
-	handle_add(mount, &open->handle);
-	return open;
-}
-
-bool file_bypasses_page_cache(const struct mount *mount, bool drive)
-{
-	if (mount->options->cache == CACHE_AUTO)
-		return drive && mount->maps_direct_io;
-	return mount->options->cache == CACHE_NONE;
+	call->node->opens++;
+	handle = handle_create(&fs->tables, call->node, renew_first_at(fs, call->worker->loop.now));
+	if (!handle)
+		leave(fs, call->node);
+	return handle;
 }
 
 /*
  * Spares the kernel its READs. Storing locks pages, so it must not meet a READ that waits for us:
  * there is none while this is the only open, and the open lock keeps others from being answered.
  */
-static bool store_pages(struct mount *mount, struct open_file *open, const struct request *reply)
+static bool store_pages(struct fs *fs, struct call *call, struct handle *handle,
+			const struct open_node *open)
 {
-	struct fuse_bufvec pages = FUSE_BUFVEC_INIT(reply->received);
+	const struct request *fetched = &call->request;
 
-	if (open->file->opens > 1 || !reply->received || reply->received != open->inode->readable)
+	struct node *node = call->node;
+
+	assert(lock_held(open_lock(fs, node)));
+	if (node->opens > 1 || fetched->operation != WIRE_OPEN || !fetched->received || node->cut ||
+	    fetched->received != node->readable || !node_has_version(node, &open->attributes) ||
+	    notify_store(fs->channel, node_number(node), 0, fetched->buffer, fetched->received))
 		return false;
-	pages.buf[0].mem = reply->buffer;
-	return !fuse_lowlevel_notify_store(mount->session, (uintptr_t)open->inode, 0, &pages, 0);
+
+	meter_fetched(&call->worker->fetcher.meter, &open->file->label, fetched);
+	open_count_read(call->worker, &call->waiter.caller, handle, open->file,
+			(ssize_t)fetched->received);
+	return true;
 }
 
-/* @reply is the server's word on this very version. Without one, any thread may call. */
-static void grant_open(struct mount *mount, fuse_req_t request, struct inode *inode,
-		       struct fuse_file_info *info, const struct request *reply)
+/* Whether the open may keep the pages. Sets *@cold if there are none to keep. */
+static bool keeps_pages(struct fs *fs, struct open_call *call, struct handle *handle, bool *cold)
 {
-	struct open_file *open;
+	struct node *node = call->call.node;
+	struct open_node *open = node_local(&fs->tables, node)->open;
+	uint64_t version =
+		call->attributes.flags & WIRE_SETTLED ? wire_version(&call->attributes) : 0;
+	bool first = !atomic_exchange(&node->opened, true);
 
-	pthread_mutex_lock(open_lock(mount, inode));
-	open = attach(mount, inode);
-	if (open) {
-		bool proven = inode->proven && (reply || mount->options->immutable);
-
-		info->keep_cache = proven || (reply && store_pages(mount, open, reply));
-		if (info->keep_cache && !proven)
-			usage_stored(this_worker, open->file, request, reply);
-		if (!info->keep_cache)
-			forget_reader(mount, &open->file->page_cache_reader);
-		if (reply)
-			open->file->attributes = reply->reply.attributes;
-		/* Doubtful pages go only when the opener runs again, so no other open may keep them
-		 * yet. */
-		open->proves = mount->options->immutable ||
-			       (reply && (reply->reply.attributes.flags & WIRE_SETTLED));
-		inode->doubtful |= !open->proves;
-		if (open->proves && (info->keep_cache || !inode->doubtful))
-			inode->proven = true;
+	*cold = first || (!fs->options->immutable &&
+			  (!version || version != node->pages_version || node->dropper));
+	if (!*cold)
+		return true;
+	reader_close(&fs->cache, open->file, &open->file->shared_reader, 0);
+	if (store_pages(fs, &call->call, handle, open)) {
+		node->pages_version = call->call.request.reply.version == version ? version : 0;
+		node->dropper = 0;
+		return true;
 	}
-	pthread_mutex_unlock(open_lock(mount, inode));
-	if (!open) {
-		fuse_reply_err(request, ENOMEM);
+	node->dropper = first ? 0 : handle->record.number;
+	node->pages_version = version;
+	return first;
+}
+
+static void grant(struct call *base)
+{
+	struct open_call *call = (struct open_call *)base;
+	struct fs *fs = base->fs;
+	struct node *node = base->node;
+	struct fuse_open_out out = {};
+	struct handle *handle;
+	bool cold;
+
+	lock_take(open_lock(fs, node));
+	handle = join(fs, base);
+	if (handle) {
+		struct open_node *open = node_local(&fs->tables, node)->open;
+		bool direct = bypasses_page_cache(fs, node->drive) || node->cut;
+
+		if (call->attributes.mode)
+			open->attributes = call->attributes;
+		out.fh = handle->record.number;
+		out.open_flags = keeps_pages(fs, call, handle, &cold) ? FOPEN_KEEP_CACHE : 0;
+		/* With FOPEN_DIRECT_IO the pieces of a large O_DIRECT read would come one at a
+		 * time. */
+		out.open_flags |= direct && !(call->flags & O_DIRECT) ? FOPEN_DIRECT_IO : 0;
+		handle->presumed =
+			is_medium(node) && !direct && !(call->flags & O_DIRECT) &&
+			node_parent(&fs->tables, node)->files_read_whole == FILES_TO_PRESUME;
+		if (handle->presumed && cold)
+			reader_presume(&base->worker->fetcher, open->file, node->readable);
+	}
+	lock_drop(open_lock(fs, node));
+	if (handle)
+		call_reply(base, &out, sizeof(out));
+	else
+		call_fail(base, -ENOMEM);
+}
+
+static void refuse(struct call *call)
+{
+	access_fail(call, node_parent(&call->fs->tables, call->node), -ESTALE);
+}
+
+static void grant_resized(struct call *call)
+{
+	struct fs *fs = call->fs;
+	bool ready;
+
+	lock_take(&fs->tables.lock);
+	ready = call->resize.done && !call->node->confirming_since;
+	if (ready) /* the attributes that the kernel holds are those of another version */
+		notify_expire(fs->channel, node_number(call->node));
+	lock_drop(&fs->tables.lock);
+	(ready ? grant : refuse)(call);
+}
+
+/* The caller may have it, but it is no longer the version that the node was made for. */
+static void grant_in_place(struct call *call)
+{
+	resize_start(call, ((struct open_call *)call)->attributes.size, grant_resized);
+}
+
+/*
+ * No reply is sure to make the kernel's size smaller, so a cut node bypasses the page cache. To
+ * give that back it is expired: the open that then passes shows that the kernel has the present
+ * size.
+ */
+static bool may_mend(struct fs *fs, struct open_call *call)
+{
+	struct node *node = call->call.node;
+
+	assert(lock_held(open_lock(fs, node)) && lock_held(&fs->tables.lock));
+	return node->cut && !node->resizing && access_flag(fs) &&
+	       (call->attributes.flags & WIRE_SETTLED) && node->size == call->attributes.size &&
+	       node->size >= node->told && !node->opens;
+}
+
+static void mend_and_grant(struct call *base)
+{
+	struct open_call *call = (struct open_call *)base;
+	struct fs *fs = base->fs;
+	struct node *node = base->node;
+
+	lock_take(open_lock(fs, node));
+	lock_take(&fs->tables.lock);
+	if (may_mend(fs, call) && node->mending_to == wire_version(&call->attributes)) {
+		node->readable = node->told = node->size;
+		node->cut = false;
+	}
+	lock_drop(&fs->tables.lock);
+	lock_drop(open_lock(fs, node));
+	grant_in_place(base);
+}
+
+static void check_changed(struct call *base)
+{
+	struct open_call *call = (struct open_call *)base;
+	struct fs *fs = base->fs;
+	struct node *node = base->node;
+	bool look_again;
+
+	lock_take(open_lock(fs, node));
+	lock_take(&fs->tables.lock);
+	/* A lookup gives a new node. Whoever comes back to this one has no name to look up. */
+	look_again = node->name_cached && !node->refused;
+	node->refused = true;
+	access_compare(base, node, &call->attributes);
+	if (may_mend(fs, call) && node->mending_to != wire_version(&call->attributes)) {
+		node->mending_to = wire_version(&call->attributes);
+		access_expire(fs, node, &call->attributes);
+	}
+	lock_drop(&fs->tables.lock);
+	lock_drop(open_lock(fs, node));
+	if (look_again)
+		refuse(base);
+	else
+		access_check(base, node_parent(&fs->tables, node), mend_and_grant);
+}
+
+static void ask(struct open_call *call);
+
+static void answered(struct call *base)
+{
+	struct open_call *call = (struct open_call *)base;
+	struct fs *fs = base->fs;
+	struct node *node = base->node;
+	bool changed, shorter;
+
+	if (base->request.error == -EIO && base->request.length) {
+		node->unreadable = true; /* a bad sector must fail only its own reads */
+		ask(call);
 		return;
 	}
-	info->fh = (uintptr_t)&open->handle;
-	/* With direct_io the pieces of a large O_DIRECT read would come one at a time. */
-	info->direct_io =
-		file_bypasses_page_cache(mount, inode->drive) && !(info->flags & O_DIRECT);
-	open->presumed = is_medium(inode) && inode->parent->streamed_files >= FILES_TO_PRESUME &&
-			 !info->direct_io && !(info->flags & O_DIRECT);
-	if (open->presumed && !info->keep_cache && reply)
-		file_fetch_start(this_worker, open);
-	if (fuse_reply_open(request, info))
-		handle_destroy(mount, &open->handle);
-}
-
-static void grant_resized(struct mount *mount, struct resize *resize)
-{
-	file_note_attributes(mount, resize->inode, &resize->attributes);
-	resize_expire(mount, resize->inode);
-	grant_open(mount, resize->request, resize->inode, &resize->info, NULL);
-}
-
-static void answer_open(struct call *call, fuse_req_t request)
-{
-	struct mount *mount = this_worker->mount;
-	struct inode *inode = call->inode;
-	int error = -call->request.error;
-
-	if (error == EIO && call->request.length) { /* a bad sector must fail only its reads */
-		inode->unreadable = true;
-		operation_open(request, (uintptr_t)inode, &call->info);
-	} else if (error && (error != ESTALE || call->variant == ATTEMPT_SAME_INODE)) {
-		fuse_reply_err(request, error);
-	} else if (!error && (mount->options->immutable ||
-			      inode_has_version(inode, &call->request.reply.attributes))) {
-		grant_open(mount, request, inode, &call->info, &call->request);
-	} else if (call->variant == ATTEMPT_SAME_INODE) {
-		inode->proven = false;
-		inode->outdated = true;
-		resize_start(&(struct resize){ request, inode, call->request.reply.attributes,
-					       grant_resized, call->info });
-	} else {
-		intent_refused(&mount->intents, fuse_req_ctx(request)->pid, inode);
-		fuse_reply_err(request, ESTALE);
+	if (base->request.error) {
+		access_fail(base, node_parent(&fs->tables, node), base->request.error);
+		return;
 	}
-}
-
-size_t file_first_data_limit(const struct mount *mount)
-{
-	return mount->options->cache == CACHE_NONE || !mount->prefetch.window_limit ? 0
-										    : SMALL_FILE;
-}
-
-static bool wants_first_data(const struct mount *mount, const struct inode *inode, int flags)
-{
-	return inode->size <= file_first_data_limit(mount) && !inode->proven &&
-	       !inode->unreadable && !(flags & O_DIRECT) &&
-	       !file_bypasses_page_cache(mount, inode->drive);
-}
-
-/* An inode's address may have been reused since the lookup. */
-static bool opened_by(const struct call *lookup, const struct inode *inode)
-{
-	return wire_same_identity(&inode->identity, &lookup->request.reply.attributes.identity) &&
-	       (lookup->variant == INTENT_RETRY || !inode->outdated);
-}
-
-void operation_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
-{
-	struct mount *mount = this_worker->mount;
-	struct inode *inode = inode_of(mount, id);
-	struct call *call, *lookup;
-	enum attempt attempt = intent_take(&mount->intents, fuse_req_ctx(request)->pid, inode,
-					   &lookup, this_worker->loop.now);
-
-	if ((info->flags & O_ACCMODE) != O_RDONLY) {
-		fuse_reply_err(request, EROFS);
-	} else if (lookup && opened_by(lookup, inode)) {
-		grant_open(mount, request, inode, info, &lookup->request);
-	} else if (mount->options->immutable && inode->proven) {
-		grant_open(mount, request, inode, info, NULL);
-	} else if ((call = call_create(request, WIRE_OPEN, inode, NULL, answer_open))) {
-		call->info = *info;
-		call->variant = attempt;
-		call->request.length =
-			wants_first_data(mount, inode, info->flags) ? inode->size : 0;
-		call_start_now(call, request);
+	call->attributes = base->request.reply.attributes;
+	if (fs->options->immutable) {
+		grant(base);
+		return;
 	}
-	if (lookup)
-		call_release(lookup);
-}
+	lock_take(&fs->tables.lock);
+	node_note_size(node, call->attributes.size, base->request.submitted_at);
+	node->outdated |= !node_has_version(node, &call->attributes);
+	changed = node->outdated;
+	shorter = node->size < node->told;
+	if (!changed)
+		access_compare(base, node, &call->attributes);
+	lock_drop(&fs->tables.lock);
 
-static void answer_lseek(struct call *call, fuse_req_t request)
-{
-	if (call->request.error)
-		fuse_reply_err(request, -call->request.error);
+	if (!changed)
+		access_check(base, node_parent(&fs->tables, node), grant);
+	else if (shorter)
+		resize_start(base, call->attributes.size, check_changed);
 	else
-		fuse_reply_lseek(request, (off_t)MIN(call->request.reply.position, INT64_MAX));
+		check_changed(base);
 }
 
-/* The kernel asks only for SEEK_DATA and SEEK_HOLE. */
-void operation_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence,
-		     struct fuse_file_info *info)
+static void ask(struct open_call *call)
 {
-	struct call *call;
+	const struct fs *fs = call->call.fs;
+	const struct node *node = call->call.node;
+	struct request *request = &call->call.request;
 
-	if (offset < 0) {
-		fuse_reply_err(request, ENXIO);
-	} else if ((call = call_create(request, WIRE_SEEK, inode_of(this_worker->mount, id), NULL,
-				       answer_lseek))) {
-		call->request.offset = offset;
-		call->request.flags |= whence == SEEK_HOLE ? WIRE_HOLE : 0;
-		call_start(call, request);
+	*request = request_about(node, WIRE_OPEN, call->call.path);
+	request->flags |= access_flag(fs);
+	if (node->size <= open_data_limit(fs) && !node->pages_version && !node->unreadable &&
+	    !(call->flags & O_DIRECT) && !bypasses_page_cache(fs, node->drive))
+		request->length = node->size;
+	call_send_now(&call->call, answered);
+}
+
+void fs_open(struct fs_worker *worker, const struct caller *caller, struct node *node,
+	     unsigned flags)
+{
+	struct fs *fs = worker->fs;
+	struct call *lookup =
+		habits_opens(&fs->habits, caller->thread, node_number(node), caller->arrived_at);
+	struct open_call *call = call_create(worker, caller, sizeof(*call), node, NULL);
+
+	if (call)
+		call->flags = flags;
+	if (call && (flags & O_ACCMODE) != O_RDONLY) {
+		call_fail(&call->call, -EROFS);
+	} else if (call && lookup) {
+		call->call.waiter.caller.arrived_at = lookup->waiter.caller.arrived_at;
+		call->call.request = lookup->request;
+		call->call.claim.slot = lookup->claim.slot;
+		lookup->claim.slot = NULL;
+		answered(&call->call);
+	} else if (call && fs->options->immutable && node->opened) {
+		grant(&call->call);
+	} else if (call) {
+		ask(call);
 	}
-}
-
-void operation_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
-{
-	handle_destroy(this_worker->mount, (struct handle *)(uintptr_t)info->fh);
-	fuse_reply_err(request, 0);
+	call_destroy(lookup, worker);
 }

@@ -1,37 +1,40 @@
 /*
- * The FUSE operations, by the file that has them. Each runs on a worker and never blocks on the
- * server.
+ * The operations, by the file that has them. Each runs on a worker and never blocks. It answers
+ * @caller through the channel, now or later.
  */
 #pragma once
 
-#include "client/fuse/mount.h"
+#include "client/fs/state.h"
 
-/* names.c */
-void operation_lookup(fuse_req_t request, fuse_ino_t parent, const char *name);
-void operation_forget(fuse_req_t request, fuse_ino_t id, uint64_t lookups);
-void operation_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info);
-void operation_readlink(fuse_req_t request, fuse_ino_t id);
-void operation_statfs(fuse_req_t request, fuse_ino_t id);
+/* lookup.c */
+void fs_lookup(struct fs_worker *worker, const struct caller *caller, struct node *parent,
+	       const char *name);
+void fs_readlink(struct fs_worker *worker, const struct caller *caller, struct node *node);
 
-/* Fills in an entry that was true @age ago, and counts a lookup. Its ino stays 0 without memory. */
-void entry_fill(struct mount *mount, struct fuse_entry_param *entry, struct inode *parent,
-		const char *name, size_t length, const struct wire_attributes *attributes,
-		uint64_t age);
+/* attributes.c */
+void fs_getattr(struct fs_worker *worker, const struct caller *caller, struct node *node);
+void fs_statfs(struct fs_worker *worker, const struct caller *caller, struct node *node);
+
+/* xattr.c. Without a name, it lists them. */
+void fs_getxattr(struct fs_worker *worker, const struct caller *caller, struct node *node,
+		 const char *name, size_t size);
 
 /* open.c */
-void operation_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info);
-void operation_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence,
-		     struct fuse_file_info *info);
-void operation_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info);
+void fs_open(struct fs_worker *worker, const struct caller *caller, struct node *node,
+	     unsigned flags);
+void fs_close_file(struct fs *fs, struct handle *handle);
 
 /* read.c */
-void operation_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
-		    struct fuse_file_info *info);
+void fs_read(struct fs_worker *worker, const struct caller *caller, struct handle *handle,
+	     const struct fuse_read_in *in);
+void fs_lseek(struct fs_worker *worker, const struct caller *caller, struct node *node,
+	      const struct fuse_lseek_in *in);
 
 /* directory.c */
-void operation_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info);
-void operation_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
-			   struct fuse_file_info *info);
-void operation_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *argument,
-		     struct fuse_file_info *info, unsigned flags, const void *input,
-		     size_t input_size, size_t output_size);
+void fs_opendir(struct fs_worker *worker, const struct caller *caller, struct node *node,
+		unsigned flags);
+void fs_readdirplus(struct fs_worker *worker, const struct caller *caller, struct handle *handle,
+		    const struct fuse_read_in *in);
+void fs_ioctl(struct fs_worker *worker, const struct caller *caller, struct handle *handle,
+	      const struct fuse_ioctl_in *in);
+void fs_close_directory(struct fs *fs, struct handle *handle);

@@ -1,150 +1,186 @@
-/* A file that has grown costs a read of one byte and a short-lived thread; a cut one, a lock. */
+/*
+ * The page with a file's end is cached with zeros behind that end, and only the size hides them.
+ * The kernel takes a new size before it drops that page (fuse_change_attributes()), and takes none
+ * from a short READ if any reply came in between (fuse_read_update_size()). So neither is relied
+ * on:
+ *
+ * - READs for the page cache are short only at node->readable, and the size that the kernel is
+ * told, node->told, follows that only once the page with the old end is gone.
+ * - A node that is cut has no pages from node->readable on, which is then the start of a page.
+ * READs there are ESTALE, and any size from there on may be told.
+ *
+ * Dropping a page waits for its READ, so that is done in the pool.
+ */
 #include "client/fs/resize.h"
 
 #include <errno.h>
 #include <unistd.h>
 
-#include "client/fs/call.h"
-#include "client/fs/file.h"
-#include "proto/base/cpus.h"
+/* A refused open that has not come back by now no longer holds resizes up. */
+#define CONFIRMING_PATIENCE SECOND
 
-struct growth {
-	struct resize resize;
-	char last_byte;
-	size_t fetched; /* without it, the kernel learns the size when it asks again */
+uint64_t resize_tellable(const struct node *node)
+{
+	return node->cut ? MAX(node->size, node->told) : node->told;
+}
+
+static void set_told(struct fs *fs, struct node *node, uint64_t size)
+{
+	lock_take(&fs->tables.lock);
+	node->told = size;
+	lock_drop(&fs->tables.lock);
+}
+
+/* Dropping voids the reply that would have told the size, so a store of the last byte tells it. */
+static void grow(struct fs *fs, struct node *node, uint64_t size, const struct request *last_byte)
+{
+	uint64_t old_end;
+
+	lock_take(open_lock(fs, node));
+	old_end = atomic_exchange(&node->readable, size);
+	node->pages_version = 0;
+	lock_drop(open_lock(fs, node));
+	notify_drop_pages(fs->channel, node_number(node), old_end);
+	set_told(fs, node, size);
+	if (last_byte->error || !last_byte->received ||
+	    notify_store(fs->channel, node_number(node), size - 1, last_byte->buffer, 1))
+		notify_expire(fs->channel, node_number(node));
+}
+
+static void cut(struct fs *fs, struct node *node, uint64_t size)
+{
+	uint64_t end = round_down(size, getpagesize());
+
+	lock_take(open_lock(fs, node));
+	node->cut = true; /* first: a READ that sees the new end must see this too */
+	node->readable = end;
+	node->pages_version = 0;
+	lock_drop(open_lock(fs, node));
+	notify_drop_pages(fs->channel, node_number(node), end);
+	set_told(fs, node, end);
+}
+
+static void run(struct work *work)
+{
+	struct call *call = container_of(work, struct call, resize.work), *waiting;
+	struct fs *fs = call->fs;
+	struct node *node = call->node;
+
+	if (call->resize.size < node->readable)
+		cut(fs, node, call->resize.size);
+	else
+		grow(fs, node, call->resize.size, &call->request);
+
+	lock_take(&fs->tables.lock);
+	node->resizing = false;
+	if (node->confirming_since) /* it has voided the replies since that expiry too */
+		fs->expired_at = node->expired_at = clock_now();
+	while ((waiting = list_pop(&fs->awaiting_resizes, struct call, wake.task.entry)))
+		call_wake(waiting);
+	fs->resizes--;
+	lock_drop(&fs->tables.lock);
+}
+
+static void finished(struct task *task)
+{
+	call_resume(container_of(task, struct call, resize.work.finished));
+}
+
+void resize_await(struct call *call, call_step *then)
+{
+	struct fs *fs = call->fs;
+	bool resizing;
+
+	call_suspend(call, then);
+	lock_take(&fs->tables.lock);
+	resizing = call->node->resizing;
+	if (resizing)
+		list_append(&fs->awaiting_resizes, &call->wake.task.entry);
+	lock_drop(&fs->tables.lock);
+	if (!resizing)
+		call_wake(call);
+}
+
+enum move {
+	MOVE_ON,
+	MOVE_FETCH,
+	MOVE_WAIT,
+	MOVE_RESIZE
 };
 
-/* Needs the lock of the inodes. For a size that is no larger than the one before. */
-static void tell(const struct resize *resize)
+static enum move choose_move(struct fs *fs, struct call *call)
 {
-	resize->inode->size = MIN(resize->inode->size, resize->attributes.size);
-	ending_told(&resize->inode->ending, resize->attributes.size,
-		    fuse_req_ctx(resize->request)->pid, clock_now());
-}
+	struct node *node = call->node;
+	bool grows = !node->cut && MIN(call->resize.size, node->size) > node->told;
+	bool shrinks = node->size < node->told, was_done = call->resize.done;
 
-/* No READ that comes before @until may report a cut. */
-static void force_ending(struct mount *mount, struct inode *inode, uint64_t size, uint64_t until)
-{
-	pthread_mutex_lock(&mount->inodes.lock);
-	ending_forced(&inode->ending, size, until);
-	pthread_mutex_unlock(&mount->inodes.lock);
-}
-
-void resize_expire(struct mount *mount, struct inode *inode)
-{
-	force_ending(mount, inode, inode->readable, NEVER);
-	fuse_lowlevel_notify_inval_inode(mount->session, (uintptr_t)inode, -1, 0);
-	force_ending(mount, inode, inode->readable, clock_now());
-}
-
-static void *grow(void *argument)
-{
-	struct growth *growth = argument;
-	struct resize *resize = &growth->resize;
-	struct mount *mount = fuse_req_userdata(resize->request);
-	struct inode *inode = resize->inode;
-	/* The byte that one stores may end a page in zeros, which the next has to drop. */
-	pthread_mutex_t *lock = &mount->growth_locks[inode->identity.bytes[0] % OPEN_LOCKS];
-	struct fuse_bufvec last = FUSE_BUFVEC_INIT(growth->fetched);
-
-	last.buf[0].mem = &growth->last_byte;
-	pthread_mutex_lock(lock);
-	if (resize->attributes.size > inode->size) {
-		force_ending(mount, inode, resize->attributes.size, NEVER);
-		fuse_lowlevel_notify_inval_inode(mount->session, (uintptr_t)inode,
-						 (off_t)inode->size, 0);
-		fuse_lowlevel_notify_store(mount->session, (uintptr_t)inode,
-					   (off_t)resize->attributes.size - 1, &last, 0);
-		inode->size = resize->attributes.size;
-		force_ending(mount, inode, resize->attributes.size, clock_now());
-	} else { /* another has been quicker, and the kernel may yet take our answer */
-		pthread_mutex_lock(&mount->inodes.lock);
-		tell(resize);
-		pthread_mutex_unlock(&mount->inodes.lock);
+	assert(lock_held(&fs->tables.lock));
+	call->resize.done = !grows && !shrinks;
+	/* The size may be told as soon as the old end is gone, but the kernel has it only at the
+	 * end. */
+	if (call->resize.done && node->resizing && !was_done)
+		return MOVE_WAIT;
+	if (call->resize.done || fs->stopping ||
+	    (node->confirming_since && clock_now() < node->confirming_since + CONFIRMING_PATIENCE))
+		return MOVE_ON;
+	if (grows && !call->resize.asked)
+		return MOVE_FETCH;
+	if (node->resizing)
+		return MOVE_WAIT;
+	if (node->confirming_since)
+		node->permissions = PERMISSIONS_UNKNOWN;
+	node->confirming_since = 0;
+	node->resizing = node->outdated = true;
+	fs->resizes++;
+	/* The byte that was fetched is the last only of the size that it was fetched for. */
+	if (shrinks || node->size < call->resize.size) {
+		call->resize.size = node->size;
+		call->request.received = 0;
 	}
-	pthread_mutex_unlock(lock);
-	resize->answer(mount, resize);
-	free(growth);
-	mount->growing--;
-	return NULL;
+	return MOVE_RESIZE;
 }
 
-static void last_byte_fetched(struct call *call, fuse_req_t request)
+static void step(struct call *call)
 {
-	struct mount *mount = this_worker->mount;
-	struct growth *growth;
-	pthread_t thread;
+	struct fs *fs = call->fs;
+	enum move move;
 
-	mount->growing++;
-	growth = mount->stopping ? NULL : malloc(sizeof(*growth));
-	if (growth) {
-		*growth = (struct growth){ call->resize, *(char *)call->request.buffer,
-					   call->request.error ? 0 : call->request.received };
-		if (!thread_start(&thread, "growth", CPU_ANY, grow, growth)) {
-			pthread_detach(thread);
-			return;
-		}
-	}
-	free(growth);
-	fuse_reply_err(request, mount->stopping ? ENOTCONN : ENOMEM);
-	mount->growing--;
-}
+	lock_take(&fs->tables.lock);
+	move = choose_move(fs, call);
+	lock_drop(&fs->tables.lock);
 
-void resize_start(struct resize *resize)
-{
-	struct mount *mount = this_worker->mount;
-	uint64_t size = resize->attributes.size;
-	struct inode *inode = resize->inode;
-	struct call *call;
-	bool grown;
-
-	/* First, so that a page is whole when it is read again. */
-	file_extend(mount, inode, size);
-	pthread_mutex_lock(&mount->inodes.lock);
-	grown = S_ISREG(inode->type) && size > inode->size;
-	if (!grown)
-		tell(resize);
-	pthread_mutex_unlock(&mount->inodes.lock);
-
-	if (!grown) {
-		resize->answer(mount, resize);
-	} else if ((call = call_create(resize->request, WIRE_READ, inode, NULL,
-				       last_byte_fetched))) {
-		call->resize = *resize;
-		call->request.flags = 0;
-		call->request.offset = size - 1;
-		call->request.length = 1;
-		call_start(call, resize->request);
+	if (move == MOVE_FETCH) {
+		call->resize.asked = true;
+		call->request = (struct request){
+			WIRE_READ,         0, call->node->identity, call->resize.size - 1, 1,
+			.path = call->path
+		};
+		call_send(call, step);
+	} else if (move == MOVE_WAIT) {
+		resize_await(call, step);
+	} else if (move == MOVE_RESIZE) {
+		call_suspend(call, step);
+		work_init(&call->resize.work, queue_lane(call->path), run, &call->worker->loop,
+			  finished);
+		pool_submit(&call->resize.work);
+	} else {
+		call->resize.then(call);
 	}
 }
 
-void resize_note_direct_read(struct mount *mount, struct inode *inode, pid_t thread)
+void resize_start(struct call *call, uint64_t size, call_step *then)
 {
-	pthread_mutex_lock(&mount->inodes.lock);
-	ending_told(&inode->ending, inode->size, thread, clock_now());
-	pthread_mutex_unlock(&mount->inodes.lock);
+	call->resize = (typeof(call->resize)){ .then = then, .size = size };
+	step(call);
 }
 
-bool resize_admit_cut(struct inode *inode, const struct asker *asker, uint64_t offset,
-		      uint64_t length, uint64_t end)
+void resizes_finish(struct fs *fs)
 {
-	bool taken = ending_was_taken(&inode->ending, asker->thread, asker->asked_at);
-
-	if (offset <= inode->size && inode->size <= end) /* the end that the kernel was told */
-		return taken || inode->ending.size <= end;
-	/* Refused more, the kernel goes on page by page, and so finds the true end first. */
-	if (!taken || length > (uint64_t)getpagesize())
-		return false;
-	inode->size = MIN(inode->size, end);
-	ending_told(&inode->ending, end, 0, clock_now());
-	return true;
-}
-
-void resizes_finish(struct mount *mount)
-{
-	mount->stopping = true;
-	while (mount->growing) {
-		watchdog_fail_all(&mount->watchdog);
-		usleep(1000);
+	for (unsigned left = 1; left; usleep(left ? 1000 : 0)) {
+		watchdog_fail_all(&fs->watchdog);
+		lock_take(&fs->tables.lock);
+		fs->stopping = true;
+		left = fs->resizes;
+		lock_drop(&fs->tables.lock);
 	}
 }

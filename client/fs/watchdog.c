@@ -34,45 +34,60 @@ struct suspect {
 	enum fate fate;
 };
 
-void watchdog_init(struct watchdog *watchdog, uint64_t timeout)
+int watchdog_init(struct watchdog *watchdog, struct channel *channel, unsigned list_count,
+		  uint64_t timeout)
 {
-	*watchdog = (struct watchdog){ .lock = PTHREAD_MUTEX_INITIALIZER, .timeout = timeout };
-	list_init(&watchdog->waiting);
-}
+	struct waiting_list *lists = calloc(list_count, sizeof(*lists));
 
-void pending_begin(struct watchdog *watchdog, struct pending *pending, fuse_req_t request,
-		   uint64_t now)
-{
-	pid_t caller = fuse_req_ctx(request)->pid;
-	typeof(watchdog->timed_out[0]) *last =
-		&watchdog->timed_out[caller % ARRAY_SIZE(watchdog->timed_out)];
-
-	pending->request = request;
-	pending->caller = caller;
-	pending->since = now;
-	pending->deadline =
-		clock_deadline(now, pending->fall_back ? FALLBACK_WAIT : watchdog->timeout);
-
-	pthread_mutex_lock(&watchdog->lock);
-	/* The kernel's own second try must not double the time that its caller waits. */
-	if (last->caller == caller && last->subject == pending->subject &&
-	    now < last->at + RETRY_WINDOW) {
-		pending->deadline = MIN(pending->deadline, now + SUSPICIOUS_WAIT);
-		pending->kernel_retries = false;
+	*watchdog = (struct watchdog){ channel, lists, lists ? list_count : 0, timeout };
+	for (unsigned i = 0; i < watchdog->list_count; i++) {
+		lock_init(&lists[i].lock, LOCK_WATCHDOG);
+		list_init(&lists[i].waiters);
 	}
-	list_append(&watchdog->waiting, &pending->entry);
-	pthread_mutex_unlock(&watchdog->lock);
+	return lists ? 0 : -ENOMEM;
 }
 
-fuse_req_t pending_end(struct watchdog *watchdog, struct pending *pending)
+void watchdog_destroy(struct watchdog *watchdog)
 {
-	fuse_req_t request;
+	free(watchdog->lists);
+}
 
-	pthread_mutex_lock(&watchdog->lock);
-	request = pending->request;
-	list_remove(&pending->entry);
-	pthread_mutex_unlock(&watchdog->lock);
-	return request;
+static uint64_t key_of(const struct waiter *waiter)
+{
+	return waiter->subject + waiter->caller.thread;
+}
+
+static void set_deadline(const struct watchdog *watchdog, struct waiter *waiter)
+{
+	uint64_t start = waiter->caller.arrived_at, key = key_of(waiter);
+	size_t place = key % ARRAY_SIZE(watchdog->timed_out);
+
+	waiter->deadline =
+		clock_deadline(start, waiter->fall_back ? FALLBACK_WAIT : watchdog->timeout);
+	/* The kernel's own second try must not double the time that its caller waits. */
+	if (waiter->subject && watchdog->timed_out[place].key == key &&
+	    start < watchdog->timed_out[place].at + RETRY_WINDOW) {
+		waiter->deadline = MIN(waiter->deadline, start + SUSPICIOUS_WAIT);
+		waiter->subject = 0;
+	}
+}
+
+void waiter_begin(struct watchdog *watchdog, struct waiting_list *list, struct waiter *waiter)
+{
+	if (!waiter->deadline)
+		set_deadline(watchdog, waiter);
+	waiter->list = list;
+	lock_take(&list->lock);
+	list_append(&list->waiters, &waiter->entry);
+	lock_drop(&list->lock);
+}
+
+bool waiter_end(struct waiter *waiter)
+{
+	lock_take(&waiter->list->lock);
+	list_remove(&waiter->entry);
+	lock_drop(&waiter->list->lock);
+	return !waiter->abandoned;
 }
 
 static uint64_t field(const char *status, const char *name, int base)
@@ -112,22 +127,26 @@ static int compare_suspects(const void *one, const void *other)
 	return ((const struct suspect *)one)->caller - ((const struct suspect *)other)->caller;
 }
 
-/* /proc is read without the lock, which workers need for every read that misses. */
-static size_t find_suspects(struct watchdog *watchdog, uint64_t now, struct suspect **result)
+static bool is_suspect(const struct waiter *waiter, uint64_t now)
 {
-	struct suspect *suspects = NULL;
+	return waiter->caller.arrived_at + SUSPICIOUS_WAIT <= now;
+}
+
+/* /proc is read without the lock, which a worker needs for every read that misses. */
+static size_t find_suspects(struct waiting_list *list, uint64_t now, struct suspect **result)
+{
+	struct suspect *suspects;
 	size_t count = 0, found = 0;
 
-	pthread_mutex_lock(&watchdog->lock);
-	list_for_each(pending, &watchdog->waiting, struct pending, entry)
-		count += pending->since + SUSPICIOUS_WAIT <= now && pending->caller;
-	if (count)
-		suspects = calloc(count, sizeof(*suspects));
-	list_for_each(pending, &watchdog->waiting, struct pending, entry) {
-		if (suspects && pending->since + SUSPICIOUS_WAIT <= now && pending->caller)
-			suspects[found++].caller = pending->caller;
+	lock_take(&list->lock);
+	list_for_each(waiter, &list->waiters, struct waiter, entry)
+		count += is_suspect(waiter, now) && waiter->caller.thread;
+	suspects = count ? calloc(count, sizeof(*suspects)) : NULL;
+	list_for_each(waiter, &list->waiters, struct waiter, entry) {
+		if (suspects && is_suspect(waiter, now) && waiter->caller.thread)
+			suspects[found++].caller = waiter->caller.thread;
 	}
-	pthread_mutex_unlock(&watchdog->lock);
+	lock_drop(&list->lock);
 
 	if (found)
 		qsort(suspects, found, sizeof(*suspects), compare_suspects);
@@ -139,70 +158,88 @@ static size_t find_suspects(struct watchdog *watchdog, uint64_t now, struct susp
 	return found;
 }
 
-static bool caller_gave_up(const struct pending *pending, const struct suspect *suspects,
+static bool caller_gave_up(const struct waiter *waiter, const struct suspect *suspects,
 			   size_t count)
 {
-	struct suspect wanted = { pending->caller };
+	struct suspect wanted = { waiter->caller.thread };
 	const struct suspect *suspect =
 		count ? bsearch(&wanted, suspects, count, sizeof(wanted), compare_suspects) : NULL;
 
 	/* A caller outside our PID namespace cannot be looked at, so any signal has to count. */
-	if (!pending->caller)
-		return fuse_req_interrupted(pending->request);
+	if (!waiter->caller.thread)
+		return waiter->interrupted;
 	/* A thread that has ended may have left an asynchronous read for the others to reap. */
-	return suspect && (suspect->fate == FATE_DYING ||
-			   (suspect->fate == FATE_GONE && pending->kernel_retries));
+	return suspect &&
+	       (suspect->fate == FATE_DYING || (suspect->fate == FATE_GONE && waiter->subject));
 }
 
-static void give_up(struct pending *pending, int error)
+static void give_up(struct watchdog *watchdog, struct waiter *waiter, int error)
 {
-	if (pending->fall_back && error == EIO)
-		pending->fall_back(pending->request);
+	assert(lock_held(&waiter->list->lock));
+	if (waiter->fall_back && error == -EIO)
+		waiter->fall_back(waiter);
 	else
-		fuse_reply_err(pending->request, error);
-	pending->request = NULL;
-	pending->abandoned = true;
-	list_remove(&pending->entry);
+		reply_error(watchdog->channel, &waiter->caller, error);
+	waiter->abandoned = true;
+	list_remove(&waiter->entry);
 }
 
-static void time_out(struct watchdog *watchdog, struct pending *pending)
+static void time_out(struct watchdog *watchdog, struct waiter *waiter)
 {
-	size_t index = pending->caller % ARRAY_SIZE(watchdog->timed_out);
+	size_t place = key_of(waiter) % ARRAY_SIZE(watchdog->timed_out);
 
-	counter_add(&watchdog->timeouts, !pending->fall_back);
-	if (!pending->fall_back)
+	counter_add(&watchdog->timeouts, !waiter->fall_back);
+	if (!waiter->fall_back)
 		log_unless_repeated("requests fail with EIO: the server has not answered them "
 				    "within timeout=%g",
 				    (double)watchdog->timeout / SECOND);
-	if (pending->kernel_retries) {
-		watchdog->timed_out[index].caller = pending->caller;
-		watchdog->timed_out[index].subject = pending->subject;
-		watchdog->timed_out[index].at = clock_now();
+	if (waiter->subject) {
+		watchdog->timed_out[place].key = key_of(waiter);
+		watchdog->timed_out[place].at = clock_now();
 	}
-	give_up(pending, EIO);
+	give_up(watchdog, waiter, -EIO);
 }
 
 void watchdog_check(struct watchdog *watchdog, uint64_t now)
 {
-	struct suspect *suspects;
-	size_t count = find_suspects(watchdog, now, &suspects);
+	for (unsigned i = 0; i < watchdog->list_count; i++) {
+		struct waiting_list *list = &watchdog->lists[i];
+		struct suspect *suspects;
+		size_t count = find_suspects(list, now, &suspects);
 
-	pthread_mutex_lock(&watchdog->lock);
-	list_for_each_safe(pending, &watchdog->waiting, struct pending, entry) {
-		if (pending->deadline <= now)
-			time_out(watchdog, pending);
-		else if (pending->since + SUSPICIOUS_WAIT <= now &&
-			 caller_gave_up(pending, suspects, count))
-			give_up(pending, EINTR);
+		lock_take(&list->lock);
+		list_for_each_safe(waiter, &list->waiters, struct waiter, entry) {
+			if (waiter->deadline <= now)
+				time_out(watchdog, waiter);
+			else if (is_suspect(waiter, now) && caller_gave_up(waiter, suspects, count))
+				give_up(watchdog, waiter, -EINTR);
+		}
+		lock_drop(&list->lock);
+		free(suspects);
 	}
-	pthread_mutex_unlock(&watchdog->lock);
-	free(suspects);
 }
 
 void watchdog_fail_all(struct watchdog *watchdog)
 {
-	pthread_mutex_lock(&watchdog->lock);
-	list_for_each_safe(pending, &watchdog->waiting, struct pending, entry)
-		give_up(pending, ENOTCONN);
-	pthread_mutex_unlock(&watchdog->lock);
+	for (unsigned i = 0; i < watchdog->list_count; i++) {
+		lock_take(&watchdog->lists[i].lock);
+		list_for_each_safe(waiter, &watchdog->lists[i].waiters, struct waiter, entry)
+			give_up(watchdog, waiter, -ENOTCONN);
+		lock_drop(&watchdog->lists[i].lock);
+	}
+}
+
+bool watchdog_interrupt(struct watchdog *watchdog, uint64_t unique)
+{
+	bool found = false;
+
+	for (unsigned i = 0; i < watchdog->list_count && !found; i++) {
+		lock_take(&watchdog->lists[i].lock);
+		list_for_each(waiter, &watchdog->lists[i].waiters, struct waiter, entry) {
+			if (waiter->caller.unique == unique)
+				found = waiter->interrupted = true;
+		}
+		lock_drop(&watchdog->lists[i].lock);
+	}
+	return found;
 }

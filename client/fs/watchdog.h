@@ -1,52 +1,59 @@
 /*
- * FUSE requests that wait for the server. The watchdog answers those that have waited too long or
- * whose caller is being killed, since the kernel would keep such a caller in state D. It takes only
- * the request: the work goes on, and its buffers stay lent. Any thread may call.
+ * Requests of the kernel that wait. The watchdog answers those that have waited too long or whose
+ * caller is being killed, since the kernel would keep such a caller in state D. It takes only the
+ * request: the work goes on, and its buffers stay lent. Any thread may call.
  */
 #pragma once
 
-#include <fuse_lowlevel.h>
-#include <pthread.h>
-#include <stdatomic.h>
-
+#include "client/cache/lock.h"
+#include "client/fs/reply.h"
 #include "proto/base/counter.h"
 #include "proto/base/list.h"
 
-struct pending {
-	/* The caller may set these first. */
-	bool kernel_retries;                   /* the kernel asks again by itself if this fails */
-	uint64_t subject;                      /* the same in that second request */
-	void (*fall_back)(fuse_req_t request); /* a second-best answer, given after a short wait */
+struct waiter {
+	struct caller caller;
+	uint64_t subject; /* if the kernel asks again by itself when this fails: the same in both */
+	void (*fall_back)(
+		struct waiter *waiter); /* a second-best answer, given after a short wait */
 
 	atomic_bool abandoned;
+	bool interrupted;
+	struct waiting_list *list;
 	struct list entry;
-	fuse_req_t request;
-	pid_t caller;
-	uint64_t since, deadline;
+	uint64_t deadline;
+};
+
+/* Each worker has its own, so that they share no lock. */
+struct waiting_list {
+	struct lock lock;
+	struct list waiters;
 };
 
 struct watchdog {
-	pthread_mutex_t lock;
-	struct list waiting; /* oldest first */
+	struct channel *channel;
+	struct waiting_list *lists;
+	unsigned list_count;
 	uint64_t timeout;
 	counter timeouts;
 	struct {
-		pid_t caller;
-		uint64_t subject, at;
+		counter key, at;
 	} timed_out[64];
 };
 
-void watchdog_init(struct watchdog *watchdog, uint64_t timeout);
+int watchdog_init(struct watchdog *watchdog, struct channel *channel, unsigned list_count,
+		  uint64_t timeout);
+void watchdog_destroy(struct watchdog *watchdog);
 /* One thread calls this a few times a second. */
 void watchdog_check(struct watchdog *watchdog, uint64_t now);
 void watchdog_fail_all(struct watchdog *watchdog);
+/* The caller behind @unique has got a signal. False if that request is not waiting just now. */
+bool watchdog_interrupt(struct watchdog *watchdog, uint64_t unique);
 
-void pending_begin(struct watchdog *watchdog, struct pending *pending, fuse_req_t request,
-		   uint64_t now);
-/* The request, to answer; or NULL, and then its inode and its handle may be gone too. */
-fuse_req_t pending_end(struct watchdog *watchdog, struct pending *pending);
+/* A request may wait several times, and has one deadline for all of them. */
+void waiter_begin(struct watchdog *watchdog, struct waiting_list *list, struct waiter *waiter);
+/* False if the watchdog has answered; then the request's node and handle may be gone too. */
+bool waiter_end(struct waiter *waiter);
 
-/*
- * Whether the text of /proc/PID/status shows a thread that is dying or has a fatal signal waiting.
+/* Whether the text of /proc/PID/status shows a thread that is dying or has a fatal signal waiting.
  */
 bool status_shows_death(const char *status);

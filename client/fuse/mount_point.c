@@ -58,8 +58,8 @@ static int canonicalize(const char *directory, char real[PATH_MAX])
 	return error;
 }
 
-int point_check(const char *directory, const char *source, char real[PATH_MAX],
-		struct failure *failure)
+int mount_point_check(const char *directory, const char *source, char real[PATH_MAX],
+		      struct failure *failure)
 {
 	int error = canonicalize(directory, real);
 	struct statx status;
@@ -94,7 +94,7 @@ static bool detach(const char *real)
 	       waitpid(child, &status, 0) == child && !status;
 }
 
-int point_clear(const char *real, struct failure *failure)
+int mount_point_clear(const char *real, struct failure *failure)
 {
 	while (is_ours(real, NULL) && is_dead(real)) {
 		if (!detach(real))

@@ -6,8 +6,8 @@
 #include "proto/base/log.h"
 
 /* Whether @source can be mounted on @directory, whose canonical path goes to @real. */
-int point_check(const char *directory, const char *source, char real[PATH_MAX],
-		struct failure *failure);
+int mount_point_check(const char *directory, const char *source, char real[PATH_MAX],
+		      struct failure *failure);
 
 /* Detaches a dead mount of ours. Call it last: an error is better to see than an empty folder. */
-int point_clear(const char *real, struct failure *failure);
+int mount_point_clear(const char *real, struct failure *failure);

@@ -2,8 +2,9 @@
 #include "client/fuse/worker.h"
 
 #include <errno.h>
-#include <linux/fuse.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "proto/base/cpus.h"
 
@@ -15,158 +16,152 @@
 #define BATCH_TIME (20 * MICROSECOND)
 
 #define SPARE_SHIFT (50 * MILLISECOND)
+#define DEFAULT_THREADS_MAX 8
 
-__thread struct worker *this_worker;
+struct worker_thread {
+	struct threads *threads;
+	struct fs_worker *worker;
+	struct watch requests;
+	struct fuse_in_header *request;
+	pthread_t thread;
+	bool started;
+};
+
+unsigned threads_choose(const struct options *options, bool *last_is_spare)
+{
+	unsigned cores = cpus_usable();
+
+	*last_is_spare = false;
+	if (options->threads != SETTING_UNSET)
+		return options->threads;
+	if (CPU_COUNT(&options->cpus))
+		return MIN(CPU_COUNT(&options->cpus), THREADS_MAX);
+	*last_is_spare = cores / 2 == 1;
+	return MIN(MAX(cores / 2, 1), DEFAULT_THREADS_MAX) + *last_is_spare;
+}
+
+/* One request wakes one worker: the first that sleeps. */
+static int watch_requests(struct worker_thread *thread, bool wanted)
+{
+	return loop_watch(&thread->worker->loop, &thread->requests,
+			  wanted ? EPOLLIN | EPOLLEXCLUSIVE : 0);
+}
+
+static void review_spare(struct threads *threads)
+{
+	struct loop *loop = &threads->spare->worker->loop;
+	bool wanted = atomic_exchange(&threads->spare_wanted, false);
+
+	watch_requests(threads->spare, wanted);
+	if (wanted)
+		loop_set_timer(loop, &threads->spare_review, loop->now + SPARE_SHIFT);
+	else
+		threads->spare_on_duty = false;
+}
+
+static void spare_called(struct task *task)
+{
+	review_spare(container_of(task, struct threads, spare_call));
+}
+
+static void shift_ended(struct task *task)
+{
+	review_spare(container_of(task, struct threads, spare_review.task));
+}
+
+static void call_spare(struct threads *threads)
+{
+	if (!threads->spare || (threads->spare_wanted && threads->spare_on_duty))
+		return;
+	threads->spare_wanted = true;
+	if (!atomic_exchange(&threads->spare_on_duty, true))
+		loop_post(&threads->spare->worker->loop, &threads->spare_call);
+}
 
 static void take_requests(struct watch *watch, uint32_t events)
 {
-	struct worker *worker = container_of(watch, struct worker, requests);
-	struct mount *mount = worker->mount;
-	uint64_t until = clock_now() + BATCH_TIME;
+	struct worker_thread *thread = container_of(watch, struct worker_thread, requests);
+	const struct fuse_in_header *request = thread->request;
+	const struct fuse_read_in *in = (const void *)(request + 1);
+	uint64_t until = 0;
 
 	for (unsigned i = 0; i < BATCH_REQUESTS; i++) {
-		int size = fuse_session_receive_buf(mount->session, &worker->buffer);
-		const struct fuse_in_header *header = worker->buffer.mem;
+		uint64_t now;
 
-		if (size == -EAGAIN || size == -EINTR)
-			return;
-		if (size <= 0) { /* unmounted */
-			loop_watch(&worker->loop, watch, 0);
-			loop_stop(&mount->loop);
+		if (read(watch->fd, thread->request, REQUEST_BUFFER_SIZE) < 0) {
+			if (errno == EAGAIN || errno == EINTR || errno == ENOENT)
+				return;
+			watch_requests(thread, false); /* unmounted */
+			loop_stop(thread->threads->main_loop);
 			return;
 		}
-		counter_add(&worker->counters.fuse_requests, 1);
-		fuse_session_process_buf(mount->session, &worker->buffer);
-		if (header->opcode == FUSE_LOOKUP || header->opcode == FUSE_OPEN ||
+		now = clock_now();
+		until = until ?: now + BATCH_TIME;
+		if (request->opcode == FUSE_READ && in->size >= BULK_READ)
+			call_spare(thread->threads);
+		channel_dispatch(thread->worker, request, now);
+		if (request->opcode == FUSE_LOOKUP || request->opcode == FUSE_OPEN ||
 		    clock_now() > until)
 			return;
 	}
 }
 
-/* What the main thread has found to do, but only a worker can. */
-static void tidy(struct task *task)
+static void *run(void *loop)
 {
-	struct worker *worker = container_of(task, struct worker, tidy);
-
-	intents_expire(&worker->mount->intents, worker->loop.now);
-
-	slots_lock(&worker->mount->slots);
-	slots_unlock_and_grant(&worker->mount->slots, worker);
-}
-
-/* One request wakes one worker: the first that sleeps. */
-static int watch_requests(struct worker *worker)
-{
-	return loop_watch(&worker->loop, &worker->requests, EPOLLIN | EPOLLEXCLUSIVE);
-}
-
-static void review_spare(struct task *task)
-{
-	struct spare *spare = &this_worker->mount->spare;
-	struct loop *loop = &this_worker->loop;
-
-	if (atomic_exchange(&spare->wanted, false)) {
-		watch_requests(this_worker);
-		loop_set_timer(loop, &spare->review, loop->now + SPARE_SHIFT);
-	} else {
-		loop_watch(loop, &this_worker->requests, 0);
-		spare->on_duty = false;
-	}
-}
-
-void workers_call_spare(struct mount *mount)
-{
-	struct spare *spare = &mount->spare;
-
-	if (!spare->worker || (spare->wanted && spare->on_duty))
-		return;
-	spare->wanted = true;
-	if (!atomic_exchange(&spare->on_duty, true))
-		loop_post(&spare->worker->loop, &spare->call);
-}
-
-static void *run(void *argument)
-{
-	this_worker = argument;
-	loop_run(&this_worker->loop);
+	loop_run(loop);
 	return NULL;
 }
 
-int workers_create(struct mount *mount, unsigned count, bool last_is_spare, struct failure *failure)
+int threads_start(struct threads *threads, struct fs *fs, int fd, bool last_is_spare,
+		  struct failure *failure)
 {
+	const cpu_set_t *cpus = &fs->options->cpus;
 	int error = 0;
 
-	mount->workers = calloc(count, sizeof(*mount->workers));
-	if (!mount->workers)
+	threads->all = calloc(fs->worker_count, sizeof(*threads->all));
+	if (!threads->all)
 		return fail(failure, -ENOMEM, "out of memory");
-	while (mount->worker_count < count && !error) {
-		struct worker *worker = &mount->workers[mount->worker_count];
-
-		error = loop_init(&worker->loop, options_spin(mount->options));
-		if (error)
-			return fail(failure, error, "cannot make a worker: %s", strerror(-error));
-		mount->worker_count++;
-		worker->mount = mount;
-		task_init(&worker->tidy, tidy);
-		/* The slots keep the depth, across all workers. */
-		error = queue_create(&worker->queue, mount->client, &worker->loop,
-				     mount->slots.count, failure);
-		error = error ?: queue_connect(worker->queue, failure);
-	}
-	if (last_is_spare)
-		mount->spare.worker = &mount->workers[count - 1];
-	task_init(&mount->spare.call, review_spare);
-	task_init(&mount->spare.review.task, review_spare);
-	return error;
-}
-
-int workers_start(struct mount *mount, struct failure *failure)
-{
-	const cpu_set_t *cpus = &mount->options->cpus;
-
-	for (unsigned i = 0; i < mount->worker_count; i++) {
-		struct worker *worker = &mount->workers[i];
+	threads->spare = last_is_spare ? &threads->all[fs->worker_count - 1] : NULL;
+	task_init(&threads->spare_call, spare_called);
+	task_init(&threads->spare_review.task, shift_ended);
+	for (; threads->count < fs->worker_count; threads->count++)
+		threads->all[threads->count] =
+			(struct worker_thread){ threads,
+						&fs->workers[threads->count],
+						{ fd, .ready = take_requests },
+						malloc(REQUEST_BUFFER_SIZE) };
+	for (unsigned i = 0; i < threads->count && !error; i++) {
+		struct worker_thread *thread = &threads->all[i];
 		char name[16];
-		int error;
 
 		snprintf(name, sizeof(name), "worker-%u", i % THREADS_MAX);
-		worker->requests = (struct watch){ .fd = fuse_session_fd(mount->session),
-						   .ready = take_requests };
-		error = worker == mount->spare.worker ? 0 : watch_requests(worker);
+		error = thread->request ? watch_requests(thread, thread != threads->spare)
+					: -ENOMEM;
 		error = error
-				?: thread_start(&worker->thread, name,
+				?: thread_start(&thread->thread, name,
 						CPU_COUNT(cpus) ? cpus_pick(cpus, i) : CPU_ANY, run,
-						worker);
-		if (error)
-			return fail(failure, error, "cannot start a worker: %s", strerror(-error));
-		worker->started = true;
+						&thread->worker->loop);
+		thread->started = !error;
 	}
-	return 0;
+	return error ? fail(failure, error, "cannot start a worker: %s", strerror(-error)) : 0;
 }
 
-void workers_stop(struct mount *mount)
+void threads_stop(struct threads *threads)
 {
-	for (unsigned i = 0; i < mount->worker_count; i++)
-		loop_stop(&mount->workers[i].loop);
-	for (unsigned i = 0; i < mount->worker_count; i++) {
-		if (mount->workers[i].started)
-			pthread_join(mount->workers[i].thread, NULL);
-		loop_watch(&mount->workers[i].loop, &mount->workers[i].requests, 0);
+	for (unsigned i = 0; i < threads->count; i++)
+		loop_stop(&threads->all[i].worker->loop);
+	for (unsigned i = 0; i < threads->count; i++) {
+		if (threads->all[i].started)
+			pthread_join(threads->all[i].thread, NULL);
 	}
+	threads->spare_wanted = false;
+	for (unsigned i = 0; i < threads->count; i++)
+		watch_requests(&threads->all[i], false);
 }
 
-void workers_destroy(struct mount *mount)
+void threads_destroy(struct threads *threads)
 {
-	for (unsigned i = 0; i < mount->worker_count; i++) {
-		struct worker *worker = &mount->workers[i];
-
-		this_worker = worker;
-		intents_expire(&mount->intents, NEVER);
-		tidy(&worker->tidy); /* ends the claims, which are all abandoned by now */
-		queue_destroy(worker->queue);
-		loop_destroy(&worker->loop);
-		usage_destroy(&worker->usage);
-		free(worker->buffer.mem);
-	}
-	free(mount->workers);
+	for (unsigned i = 0; i < threads->count; i++)
+		free(threads->all[i].request);
+	free(threads->all);
 }

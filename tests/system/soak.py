@@ -93,7 +93,7 @@ class Soak:
             self.footprints["server"].clear()
         time.sleep(self.chance.uniform(0, 0.2))
         for role, daemon in ("mount", self.mount), ("server", self.server):
-            self.footprints[role].append((daemon.memory("RssAnon"), daemon.descriptors()))
+            self.footprints[role].append((daemon.own_memory(), daemon.descriptors()))
 
     @contextlib.contextmanager
     def explaining_a_hang(self):

@@ -9,12 +9,10 @@ import pytest
 from support.checks import assert_refused, fails_with
 from support.data import assert_pattern, open_raw, write_pattern
 from support.machine import scaled
-from support.processes import acting_as, run
+from support.processes import run
+from support.sources import GROUP, MEMBER, NAMED, OWNER, STRANGER, USERS, readers_of
 from support.trees import add_special_files
 
-OWNER, MEMBER, NAMED, STRANGER = 4001, 4002, 4003, 4004
-GROUP = 5000
-USERS = {OWNER: 5001, MEMBER: GROUP, NAMED: 5003, STRANGER: 5004}
 GONE = errno.ENOENT, errno.ESTALE, errno.ENOTDIR, errno.ELOOP
 
 
@@ -132,18 +130,6 @@ def test_the_server_opens_no_device_or_fifo_in_a_tree(rig, tree, mount, held):
     assert writer.wait(0.2) is None, "something opened the server's FIFO"
 
 
-def readers_of(path):
-    def can_read(user):
-        with acting_as(user, USERS[user]):
-            try:
-                os.listdir(path) if path.suffix == ".d" else open_raw(path).close()
-            except PermissionError:
-                return False
-        return True
-
-    return set(filter(can_read, USERS))
-
-
 def owned(path, mode):
     if path.suffix == ".d":
         write_pattern(path / "inside", 100)
@@ -168,14 +154,16 @@ def test_other_users_read_what_the_mode_allows(tree, mount, suffix, mode, reader
 @pytest.mark.parametrize("suffix", [".file", ".d"])
 @pytest.mark.parametrize("mode, entry", [
     (0o700, f"user:{NAMED}:rx"), (0o755, f"user:{NAMED}:-"), (0o750, f"user:{MEMBER}:-"),
-    (0o755, f"group:{USERS[STRANGER]}:-")], ids=["mask", "named", "member", "group"])
-def test_no_user_gets_more_than_an_acl_grants(tree, mount, suffix, mode, entry):
+    (0o755, f"group:{USERS[STRANGER]}:-"), (0o750, f"group:{USERS[STRANGER]}:rx"),
+    (0o750, f"user:{NAMED}:rx,mask::-")],
+    ids=["mask", "named", "member", "group", "admitted-group", "masked-out"])
+def test_users_get_just_what_an_acl_grants(tree, mount, suffix, mode, entry):
     # One is learnt from a lookup, the other from a listing.
     folder = tree / f"{entry}{suffix}-acl"
     paths = [owned(folder / f"{name}{suffix}", mode) for name in ("looked-up", "listed")]
     run("setfacl", "-m", entry, *paths)
     for path in paths:
-        assert {OWNER} <= readers_of(mount / "tree" / folder.name / path.name) <= readers_of(path)
+        assert readers_of(mount / "tree" / folder.name / path.name) == readers_of(path) >= {OWNER}
         os.listdir(mount / "tree" / folder.name)
 
 

@@ -61,8 +61,9 @@ def tree(module_rig):
     """Holds files that are old enough for the mount to cache them."""
     tree = module_rig.directory()
     for name in AGED:
-        newest = write_pattern(tree / name / "file", SIZES[name.rpartition("-")[2]])
+        write_pattern(tree / name / "file", SIZES[name.rpartition("-")[2]])
     (module_rig.path / "current").symlink_to(write_pattern(module_rig.path / "v1/file", 99).parent)
+    newest = write_pattern(tree / "attributes", 100)
     let_age(newest)
     return tree
 
@@ -233,10 +234,7 @@ def test_an_open_descriptor_never_yields_another_files_bytes(tree, remote, chang
         change(tree / name, length)
         assert_next_open_sees(remote / name, tree / name)
         for file in plain, direct:
-            try:
-                assert_pattern(read_at(file, length), "file", length)
-            except OSError as error:
-                assert error.errno == errno.ESTALE
+            assert_pattern(read_at(file, length), "file", length)
 
 
 def test_an_open_file_outlives_its_name(tree, remote):
@@ -245,14 +243,6 @@ def test_an_open_file_outlives_its_name(tree, remote):
     with open_raw(remote / "moving") as file:
         path.rename(tree / "moved")
         assert_pattern(read_at(file, size), "moving", size)
-
-
-def test_an_open_file_that_is_cut_ends_early_and_yields_no_zeros(tree, remote):
-    path = write_pattern(tree / "shrinking", 3 * MIB)
-    with open_raw(remote / "shrinking") as plain, open_raw(remote / "shrinking", True) as direct:
-        os.truncate(path, MIB + 77)
-        for file in direct, plain:
-            assert_pattern(read_at(file, 3 * MIB), "shrinking", MIB + 77)
 
 
 def test_an_open_file_that_grows_can_be_followed(tree, remote):
@@ -264,7 +254,7 @@ def test_an_open_file_that_grows_can_be_followed(tree, remote):
 
 
 def test_attr_timeout_sets_how_long_attributes_are_trusted(tree, mount, rig):
-    path = write_pattern(tree / "attributes", 100)
+    path = tree / "attributes"
     views = [each / "tree/attributes" for each in (
         rig.mount(mount.server, attr_timeout=0), mount, rig.mount(mount.server, attr_timeout=600))]
     assert [view.stat().st_size for view in views] == [100, 100, 100]

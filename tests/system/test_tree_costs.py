@@ -12,6 +12,7 @@ from support.waiting import wait_for
 
 FILES, FILE_SIZE = scaled(100, 15), 100 * KIB
 LISTED = scaled(3000, 600)
+FOLDERS, WALKED = 12, scaled(50, 20)
 LARGE = 6 * MIB
 
 
@@ -19,8 +20,10 @@ LARGE = 6 * MIB
 def tree(module_rig):
     tree = module_rig.directory()
     write_pattern(tree / "large", LARGE)
-    names = fill_folder(tree / "samples", FILES, FILE_SIZE)
     fill_folder(tree / "listed", LISTED)
+    for number in range(FOLDERS):
+        fill_folder(tree / "walked" / str(number), WALKED)
+    names = fill_folder(tree / "samples", FILES, FILE_SIZE)
     let_age(tree / "samples" / names[-1])
     return tree
 
@@ -82,20 +85,15 @@ def test_a_reader_that_stats_first_fetches_little_twice(rig, server, tree):
 
 
 @pytest.mark.sees_callers
-def test_only_walkers_that_stat_get_attributes(rig):
-    source, folders, files = rig.directory(), 12, scaled(50, 20)
-    for number in range(folders):
-        fill_folder(source / str(number), files)
-    server = rig.serve(f"tree={source}")
+def test_only_walkers_that_stat_get_attributes(rig, server):
+    names = rig.mount(server, "/tree/walked", attr_timeout=600)
+    assert len(run("find", names.path, "-type", "f").split()) == FOLDERS * WALKED
+    assert names.stats()["inodes"] < FOLDERS * WALKED / 2
 
-    names = rig.mount(server, "/tree", attr_timeout=600)
-    assert len(run("find", names.path, "-type", "f").split()) == folders * files
-    assert names.stats()["inodes"] < folders * files / 2
-
-    sizes = rig.mount(server, "/tree", attr_timeout=600)
+    sizes = rig.mount(server, "/tree/walked", attr_timeout=600)
     with sizes.counting() as growth:
-        assert len(run("find", sizes.path, "-type", "f", "-size", "0").split()) == folders * files
-    assert growth["requests"] <= 2 * folders
+        assert len(run("find", sizes.path, "-type", "f", "-size", "0").split()) == FOLDERS * WALKED
+    assert growth["requests"] <= 2 * FOLDERS
 
 
 def test_a_second_epoch_moves_no_file_data(rig, server, tree):

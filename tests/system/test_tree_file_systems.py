@@ -1,6 +1,5 @@
 """Trees on each kind of file system, and on several at once."""
 
-import errno
 import os
 
 import pytest
@@ -8,15 +7,8 @@ import pytest
 from support.data import assert_pattern, open_raw, read_at, sparse_file, write_pattern
 from support.machine import MIB
 from support.processes import run
+from support.sources import overlay
 from support.trees import build_sampler, describe, fill_folder, seek_answers, walk
-
-
-def overlay(rig, lower):
-    layers = rig.file_system("tmpfs")
-    for name in "upper", "work":
-        (layers / name).mkdir()
-    return rig.file_system("overlay", options=f"lowerdir={lower},upperdir={layers}/upper,"
-                                              f"workdir={layers}/work")
 
 
 def assert_inode_numbers_are_unique(root):
@@ -45,10 +37,7 @@ def test_a_tree_is_faithful_and_follows_changes(rig, kind):
         (source / name).unlink()
         write_pattern(source / name, size, label="recreated")
         assert_pattern((remote / name).read_bytes(), "recreated", size)
-        try:
-            assert_pattern(read_at(held, 2 * MIB), "rewritten", size)
-        except OSError as error:
-            assert error.errno == errno.ESTALE
+        assert_pattern(read_at(held, 2 * MIB), "rewritten", size)
 
 
 def test_file_systems_mounted_inside_an_export(rig):

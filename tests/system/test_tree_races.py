@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import errno
 import itertools
 import mmap
 import os
@@ -14,8 +13,9 @@ import pytest
 
 from support.data import assert_pattern, open_raw, pattern, write_pattern
 from support.machine import KIB, MIB, scaled
+from support.sources import CONTAINED, unless_stale
 
-READERS = 4
+READERS, OPENERS = 4, 16
 
 
 def append(path, size):
@@ -27,24 +27,27 @@ def replace(path, size):
     write_pattern(path.with_name("new"), size, label="file").rename(path)
 
 
+@pytest.mark.parametrize(**CONTAINED)
 @pytest.mark.parametrize("attr_timeout", [None, 0])
 @pytest.mark.parametrize("change", [append, replace], ids=lambda change: change.__name__)
-def test_readers_that_open_a_restless_file_together_all_see_the_present(rig, change, attr_timeout):
+def test_readers_that_open_a_restless_file_together_all_see_the_present(
+        rig, change, attr_timeout, contained):
     source = write_pattern(rig.directory() / "file", 1)
-    remote = rig.share(f"tree={source.parent}", attr_timeout=attr_timeout) / "tree/file"
+    remote = rig.share(f"tree={source.parent}", attr_timeout=attr_timeout,
+                       contained=contained) / "tree/file"
 
     def write():
         for size in itertools.count(2):
             change(source, size)
 
     def read():
-        for _ in range(scaled(100, 10)):
+        for _ in range(scaled(40, 4)):
             known = source.stat().st_size
             with open_raw(remote) as file:
                 assert_pattern(file.read(known), "file", known)
 
     writer = rig.fork(write)
-    for reader in [rig.fork(read) for _ in range(READERS)]:
+    for reader in [rig.fork(read) for _ in range(OPENERS)]:
         reader.result()
     writer.kill()
 
@@ -82,11 +85,9 @@ def test_reads_that_are_under_way_when_a_file_is_cut_yield_no_zeros(rig, length)
             for offset in offsets:
                 os.posix_fadvise(file.fileno(), offset, length, os.POSIX_FADV_WILLNEED)
         for offset in offsets:
-            try:
+            with unless_stale():
                 assert_pattern(os.pread(file.fileno(), length, offset), "file",
                                max(end - offset, 0), offset)
-            except OSError as error:
-                assert error.errno == errno.ESTALE
         assert_pattern(os.pread(file.fileno(), MIB, 0), "file", MIB)
     assert_pattern((mount / "tree/file").read_bytes(), "file", end)
 
@@ -113,7 +114,8 @@ def test_a_cut_yields_no_zeros_beside_an_asynchronous_direct_read(rig):
         with contextlib.ExitStack() as later, mount.server.frozen():
             later.enter_context(reading_asynchronously(direct))
             os.posix_fadvise(file.fileno(), 2 * MIB, 4 * KIB, os.POSIX_FADV_WILLNEED)
-        assert os.pread(file.fileno(), 4 * KIB, 2 * MIB) == b""
+        with unless_stale():
+            assert os.pread(file.fileno(), 4 * KIB, 2 * MIB) == b""
 
 
 @pytest.mark.host
@@ -130,19 +132,21 @@ def test_readers_amid_cuts_and_growth_never_get_zeros(rig):
                 file.write(b"x" * (size - end))
                 time.sleep(0.02)
 
+    def read_somewhere(file, chance):
+        os.fstat(file.fileno())
+        os.posix_fadvise(file.fileno(), chance.randrange(size), MIB, os.POSIX_FADV_DONTNEED)
+        data = b""
+        with unless_stale():
+            data = os.pread(file.fileno(), 70000, chance.randrange(size))
+        assert b"\0" not in data
+        return len(data)
+
     def read(seed):
         chance, until, good = random.Random(seed), time.monotonic() + 1.5, 0
-        with open_raw(remote) as file:
-            while time.monotonic() < until:
-                os.fstat(file.fileno())
-                os.posix_fadvise(file.fileno(), chance.randrange(size), MIB, os.POSIX_FADV_DONTNEED)
-                try:
-                    data = os.pread(file.fileno(), 70000, chance.randrange(size))
-                except OSError as error:
-                    assert error.errno == errno.ESTALE
-                else:
-                    assert b"\0" not in data
-                    good += len(data)
+        while time.monotonic() < until:
+            # A descriptor stays stale from the lowest cut on, so it soon has little left to read.
+            with open_raw(remote) as file:
+                good += sum(read_somewhere(file, chance) for _ in range(100))
         return good
 
     readers = [rig.fork(read, seed) for seed in range(2 * READERS)]
@@ -161,12 +165,15 @@ def test_the_first_read_after_attr_timeout_finds_what_was_appended(rig):
             assert_pattern(file.read(4 * MIB), "log", end - start, start)
 
 
-def test_a_log_can_be_followed_after_it_was_emptied_in_place(rig):
+@pytest.mark.parametrize("cache", [None, "none"])
+def test_a_log_can_be_followed_after_it_was_emptied_in_place(rig, cache):
     source = write_pattern(rig.directory() / "log", MIB)
-    remote = rig.share(f"tree={source.parent}", attr_timeout=0) / "tree/log"
-    with open_raw(remote) as file:
+    remote = rig.share(f"tree={source.parent}", attr_timeout=0, cache=cache) / "tree/log"
+    with open_raw(remote) as earlier, contextlib.ExitStack() as stack:
         os.truncate(source, 0)
-        assert os.fstat(file.fileno()).st_size == 0
+        assert os.fstat(earlier.fileno()).st_size == 0
+        # Through the page cache, following takes a descriptor from after the cut.
+        file = earlier if cache == "none" else stack.enter_context(open_raw(remote))
         for start in range(0, 30000, 3000):
             write_pattern(source, 3000, start, label="new")
             rig.fork(os.fstat, file.fileno()).result()

@@ -10,6 +10,7 @@ import pytest
 from support.data import assert_pattern, open_raw, read_at, write_pattern
 from support.machine import KIB, MIB, scaled
 from support.processes import run
+from support.sources import forget
 from support.trees import fill_folder
 from support.waiting import wait_for
 
@@ -21,11 +22,6 @@ BYTES_FOR_EACH_INODE = 300
 def count_files(folder):
     """Walk with a stat of each file."""
     return len(run("find", folder, "-type", "f", "-size", "0", "-printf", "."))
-
-
-def forget(mount):
-    """Have the kernel drop the inodes of this mount alone: a remount shrinks its name cache."""
-    run("mount", "--internal-only", "-o", "remount,ro", mount.path)
 
 
 def grow_tree(root, folders, files):
@@ -45,10 +41,10 @@ def test_memory_for_each_inode_is_small_and_is_freed_on_forget(rig, folders, fil
         grow_tree(source / name, folders // (1 if name == "first" else 2), files)
     mount = rig.share(f"tree={source}", depth=2, threads=2)
     count_files(mount / "tree/second/class-0000")
-    before = mount.memory("RssAnon")
+    before = mount.own_memory()
 
     assert count_files(mount / "tree/first") == folders * files
-    inodes, full = mount.stats()["inodes"], mount.memory("RssAnon")
+    inodes, full = mount.stats()["inodes"], mount.own_memory()
     print(f"{(full - before) / inodes:.0f} bytes for each of {inodes} inodes")
     assert inodes >= folders * files
     assert full - before <= BYTES_FOR_EACH_INODE * inodes
@@ -56,7 +52,7 @@ def test_memory_for_each_inode_is_small_and_is_freed_on_forget(rig, folders, fil
     forget(mount)
     wait_for(lambda: mount.stats()["inodes"] < 10, "the inodes to be forgotten")
     count_files(mount / "tree/second")
-    assert mount.memory("RssAnon") - full < (full - before) / 4
+    assert mount.own_memory() - full < (full - before) / 4
 
 
 @pytest.mark.time_limit(600)
@@ -113,9 +109,9 @@ def test_small_files_that_are_open_but_unread_hold_no_memory(rig):
     count, size = scaled(500, 60), 200 * KIB
     names = fill_folder(rig.path / "tree", count, size)
     mount = rig.share(rig.path / "tree", depth=2, threads=2)
-    before = mount.memory("RssAnon")
+    before = mount.own_memory()
     with contextlib.ExitStack() as stack:
         files = {name: stack.enter_context(open_raw(mount / "tree" / name)) for name in names}
-        assert mount.memory("RssAnon") - before < 4 * MIB + count * 4 * KIB
+        assert mount.own_memory() - before < 4 * MIB + count * 4 * KIB
         for name, file in files.items():
             assert_pattern(file.readall(), name, size)

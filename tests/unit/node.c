@@ -1,31 +1,31 @@
-/* The table of inodes. */
+/* The table of nodes. */
 #include "client/fs/node.h"
 
 #include "tests/unit/unit.h"
 
 static const struct wire_attributes folder = { { { 1 } }, .mode = S_IFDIR | 0755 };
 static const struct wire_attributes file = { { { 2 } }, .size = 10, .mode = S_IFREG | 0644 };
-static struct inodes inodes;
+static struct tables tables;
 
 static void begin(const char *root)
 {
-	inodes = (struct inodes){};
-	assert_int_equal(inodes_init(&inodes, root, &folder), 0);
+	tables = (struct tables){};
+	assert_int_equal(tables_init(&tables, root, &folder), 0);
 }
 
-static struct inode *look_up(struct inode *parent, const char *name,
-			     const struct wire_attributes *attributes)
+static struct node *look_up(struct node *parent, const char *name,
+			    const struct wire_attributes *attributes)
 {
-	return inode_link(&inodes, parent, name, strlen(name), attributes);
+	return node_link(&tables, parent, name, attributes, 1);
 }
 
-static bool keeps_inode(struct wire_attributes before, struct wire_attributes after)
+static bool keeps_node(struct wire_attributes before, struct wire_attributes after)
 {
 	bool kept;
 
 	begin("");
-	kept = look_up(inodes.root, "name", &before) == look_up(inodes.root, "name", &after);
-	inodes_destroy(&inodes);
+	kept = look_up(tables.root, "name", &before) == look_up(tables.root, "name", &after);
+	tables_destroy(&tables);
 	return kept;
 }
 
@@ -36,33 +36,35 @@ static bool keeps_inode(struct wire_attributes before, struct wire_attributes af
 		copy;                                     \
 	})
 
-TEST(a_changed_file_gets_a_new_inode)
+TEST(a_changed_file_gets_a_new_node)
 {
-	assert_true(keeps_inode(file, file));
-	assert_true(keeps_inode(file, changed(file, accessed.seconds++)));
-	assert_false(keeps_inode(file, changed(file, size++)));
-	assert_false(keeps_inode(file, changed(file, modified.nanoseconds++)));
-	assert_false(keeps_inode(file, changed(file, changed.nanoseconds++)));
-	assert_false(keeps_inode(file, changed(file, identity.bytes[15]++)));
-	assert_false(keeps_inode(file, changed(file, mode = S_IFLNK)));
+	assert_true(keeps_node(file, file));
+	assert_true(keeps_node(file, changed(file, accessed.seconds++)));
+	assert_false(keeps_node(file, changed(file, size++)));
+	assert_false(keeps_node(file, changed(file, modified.nanoseconds++)));
+	assert_true(keeps_node(file, changed(file, changed.nanoseconds++)));
+	assert_false(keeps_node(file, changed(file, permissions++)));
+	assert_false(keeps_node(file, changed(file, identity.bytes[15]++)));
+	assert_false(keeps_node(file, changed(file, mode = S_IFLNK)));
 }
 
 TEST(directories_and_drives_keep_theirs_when_their_times_change)
 {
 	struct wire_attributes drive = changed(file, flags = WIRE_DRIVE);
 
-	assert_true(keeps_inode(folder, changed(folder, modified.seconds++)));
-	assert_false(keeps_inode(folder, changed(folder, identity.bytes[0]++)));
-	assert_true(keeps_inode(drive, changed(drive, modified.seconds++)));
-	assert_false(keeps_inode(drive, changed(drive, size++)));
+	assert_true(keeps_node(folder, changed(folder, modified.seconds++)));
+	assert_true(keeps_node(folder, changed(folder, permissions++)));
+	assert_false(keeps_node(folder, changed(folder, identity.bytes[0]++)));
+	assert_true(keeps_node(drive, changed(drive, modified.seconds++)));
+	assert_false(keeps_node(drive, changed(drive, size++)));
 }
 
-static void assert_path(const struct inode *inode, const char *name, const char *expected)
+static void assert_path(const struct node *node, const char *name, const char *expected)
 {
-	size_t length = inode_path(inode, name, NULL);
+	size_t length = node_path(&tables, node, name, NULL);
 	char *path = malloc(length + 1);
 
-	assert_int_equal(inode_path(inode, name, path), strlen(expected));
+	assert_int_equal(node_path(&tables, node, name, path), strlen(expected));
 	assert_string_equal(path, expected);
 	free(path);
 }
@@ -70,21 +72,21 @@ static void assert_path(const struct inode *inode, const char *name, const char 
 TEST(paths_start_at_what_was_mounted)
 {
 	begin("");
-	assert_path(inodes.root, NULL, "");
-	assert_path(inodes.root, "a", "a");
-	assert_path(look_up(look_up(inodes.root, "a", &folder), "bc", &folder), "d", "a/bc/d");
-	inodes_destroy(&inodes);
+	assert_path(tables.root, NULL, "");
+	assert_path(tables.root, "a", "a");
+	assert_path(look_up(look_up(tables.root, "a", &folder), "bc", &folder), "d", "a/bc/d");
+	tables_destroy(&tables);
 
 	begin("tree/part");
-	assert_path(inodes.root, NULL, "tree/part");
-	assert_path(look_up(inodes.root, "a", &file), NULL, "tree/part/a");
-	inodes_destroy(&inodes);
+	assert_path(tables.root, NULL, "tree/part");
+	assert_path(look_up(tables.root, "a", &file), NULL, "tree/part/a");
+	tables_destroy(&tables);
 }
 
-PROPERTY(an_inode_lives_exactly_as_long_as_a_lookup_or_a_child, 200)
+PROPERTY(a_node_lives_exactly_as_long_as_a_lookup_or_a_child, 200)
 {
 	struct {
-		struct inode *inode;
+		struct node *node;
 		char path[256];
 	} held[64] = {};
 
@@ -96,25 +98,25 @@ PROPERTY(an_inode_lives_exactly_as_long_as_a_lookup_or_a_child, 200)
 			changed(folder, identity.bytes[0] = chance_one_in(8));
 		char name[] = { (char)chance_between('a', 'c'), '\0' }, path[256];
 
-		if (held[index].inode) {
-			assert_path(held[index].inode, NULL, held[index].path);
-			inode_forget(&inodes, held[index].inode, 1);
-			held[index].inode = NULL;
+		if (held[index].node) {
+			assert_path(held[index].node, NULL, held[index].path);
+			node_release(&tables, held[index].node, 1);
+			held[index].node = NULL;
 		} else if (snprintf(path, sizeof(path), "%s/%s",
-				    held[parent].inode ? held[parent].path : "root",
+				    held[parent].node ? held[parent].path : "root",
 				    name) < (int)sizeof(path)) {
-			held[index].inode =
-				look_up(held[parent].inode ?: inodes.root, name, &version);
+			held[index].node =
+				look_up(held[parent].node ?: tables.root, name, &version);
 			memcpy(held[index].path, path, sizeof(path));
-			assert_true(inode_has_version(held[index].inode, &version));
+			assert_true(node_has_version(held[index].node, &version));
 		}
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(held); i++) {
-		if (held[i].inode)
-			inode_forget(&inodes, held[i].inode, 1);
+		if (held[i].node)
+			node_release(&tables, held[i].node, 1);
 	}
-	assert_int_equal(inodes.count, 0);
-	assert_null(inodes.current);
-	assert_null(inodes.superseded);
-	inodes_destroy(&inodes);
+	assert_int_equal(tables.nodes.count, 1);
+	for (size_t i = 0; i < tables.bucket_count; i++)
+		assert_int_equal(tables.buckets[i], 0);
+	tables_destroy(&tables);
 }

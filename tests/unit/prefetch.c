@@ -1,9 +1,8 @@
 /*
- * The mount's reads, read-ahead and slots together. The test is the kernel on one side and the
- * queue on the other, through the linker's --wrap, and it notes what each slot would hold.
+ * The cache: reads, read-ahead and slots together. The test is its caller on one side and, through
+ * the linker's --wrap, the queue on the other. It notes what each slot would hold.
  */
-#include "client/fs/file.h"
-#include "client/fs/operations.h"
+#include "client/cache/read.h"
 #include "tests/support/replace.h"
 #include "tests/unit/unit.h"
 
@@ -12,14 +11,14 @@
 #define READS_MAX 24
 
 static struct source {
-	struct inode *inode;
-	struct open_file open;
-	uint64_t next, bad_byte;
+	struct cache_file *file;
+	struct reader *reader;
+	uint64_t size, next, bad_byte;
 } sources[FILES];
 
-static struct fuse_req {
+static struct asked {
+	struct read read;
 	struct source *source; /* NULL once it is answered */
-	uint64_t offset, length;
 } reads[READS_MAX];
 
 static struct {
@@ -30,12 +29,13 @@ static struct {
 static struct request *in_flight[SLOTS_MAX];
 static unsigned in_flight_count;
 static uint64_t fetched_bytes;
-static struct mount mount;
-static struct worker worker = { .mount = &mount };
+static struct cache cache;
+static struct loop loop;
+static struct fetcher fetcher = { &cache, &(struct queue){ .loop = &loop } };
 
 static size_t slot_of(const void *byte)
 {
-	return ((const char *)byte - mount.slots.arena.base) / SLOT_SIZE;
+	return ((const char *)byte - cache.slots.arena.base) / SLOT_SIZE;
 }
 
 static bool covers_bad_byte(const struct source *source, uint64_t offset, uint64_t length)
@@ -48,44 +48,45 @@ REPLACE(void, queue_submit, struct queue *queue, struct request *request)
 	for (unsigned i = 0; i < in_flight_count; i++)
 		assert_ptr_not_equal(in_flight[i]->buffer, request->buffer);
 	assert_in_range(request->length, 1, SLOT_SIZE);
-	assert_true(in_flight_count < mount.slots.depth);
+	assert_true(in_flight_count < cache.slots.depth);
 	contents[slot_of(request->buffer)].source = NULL;
 	in_flight[in_flight_count++] = request;
 	fetched_bytes += request->length;
 }
 
-REPLACE(const struct fuse_ctx *, fuse_req_ctx, fuse_req_t read)
-{
-	static const struct fuse_ctx caller = { .pid = 1 };
-
-	return &caller;
-}
-
-REPLACE(int, fuse_reply_iov, fuse_req_t read, const struct iovec *parts, int count)
+static void judge_bytes(const struct read *read, const struct source *source)
 {
 	uint64_t at = read->offset;
 
-	assert_non_null(read->source);
-	for (const struct iovec *part = parts; part < parts + count; at += part++->iov_len) {
+	for (const struct iovec *part = read->data; part < read->data + read->part_count;
+	     at += part++->iov_len) {
 		size_t slot = slot_of(part->iov_base),
 		       skipped = (uintptr_t)part->iov_base % SLOT_SIZE;
 
-		assert_ptr_equal(contents[slot].source, read->source);
+		assert_ptr_equal(contents[slot].source, source);
 		assert_int_equal(contents[slot].offset + skipped, at);
 		assert_true(skipped + part->iov_len <= contents[slot].length);
 	}
 	assert_int_equal(at, read->offset + read->length);
-	read->source = NULL;
-	return 0;
+	assert_int_equal(read->received, read->length);
 }
 
-REPLACE(int, fuse_reply_err, fuse_req_t read, int error)
+static void done(struct read *read, struct fetcher *unused)
 {
-	assert_non_null(read->source);
-	assert_int_equal(error, EIO);
-	assert_true(covers_bad_byte(read->source, read->offset, read->length));
-	read->source = NULL;
-	return 0;
+	struct asked *asked = container_of(read, struct asked, read);
+
+	assert_non_null(asked->source);
+	if (read->error)
+		assert_true(read->error == -EIO &&
+			    covers_bad_byte(asked->source, read->offset, read->length));
+	else
+		judge_bytes(read, asked->source);
+	read_end(&fetcher, read);
+	asked->source = NULL;
+}
+
+static void must_wait(struct read *read, struct fetcher *unused)
+{
 }
 
 static void land_one(void)
@@ -104,27 +105,23 @@ static void land_one(void)
 	request->done(request);
 }
 
-static void start_read(struct fuse_req *read, struct source *source, uint64_t size)
+static void start_read(struct asked *read, struct source *source, uint64_t size)
 {
-	struct fuse_file_info info = { .fh = (uintptr_t)&source->open.handle, .lock_owner = 1 };
+	static const atomic_bool never;
 
-	*read = (struct fuse_req){ source, source->next,
-				   MIN(size, source->inode->size - source->next) };
-	source->next += read->length;
-	operation_read(read, 0, size, (off_t)read->offset, &info);
+	*read = (struct asked){ { source->file, source->next,
+				  MIN(size, source->size - source->next), &never, must_wait, done },
+				source };
+	source->next += read->read.length;
+	read_start(&fetcher, &read->read, &source->reader, source->size, false);
 }
 
-static void await(const struct fuse_req *read)
+static void await(const struct asked *read)
 {
 	while (read->source) {
 		assert_int_not_equal(in_flight_count, 0);
 		land_one();
 	}
-}
-
-static bool reclaim(struct slots *slots)
-{
-	return prefetch_give_way(&mount.prefetch);
 }
 
 static struct client client;
@@ -133,32 +130,25 @@ static void begin(unsigned slots, unsigned depth, uint64_t file_size)
 {
 	struct failure failure;
 
-	mount = (struct mount){};
-	this_worker = &worker;
+	cache = (struct cache){};
 	fetched_bytes = in_flight_count = 0;
-	client = (struct client){ .options.depth = depth, .memory = link_memory_create(true) };
-	assert_int_equal(
-		slots_init(&mount.slots, &client, slots * SLOT_SIZE, NUMA_NODE_ANY, &failure), 0);
-	mount.slots.reclaim = reclaim;
-	prefetch_init(&mount.prefetch, &mount.slots, depth * SLOT_SIZE);
-	watchdog_init(&mount.watchdog, 0);
+	client = (struct client){ .options = { .depth = depth, .readahead = depth * SLOT_SIZE },
+				  .memory = link_memory_create(true) };
+	assert_int_equal(cache_init(&cache, &client, slots * SLOT_SIZE, NUMA_NODE_ANY, &failure),
+			 0);
 	for (unsigned i = 0; i < FILES; i++) {
-		struct source *source = &sources[i];
+		const char export[] = { (char)('a' + i / 2), '\0' };
 
-		*source =
-			(struct source){ calloc(1, sizeof(struct inode)), .bad_byte = UINT64_MAX };
-		source->inode->size = source->inode->readable = file_size;
-		source->open.inode = source->inode;
-		source->open.file = file_hold(calloc(1, sizeof(struct file) + 1));
-		source->open.file->identity.bytes[0] = i;
-		source->open.file->lane = i / 2;
+		sources[i] = (struct source){ cache_file_create(&(struct wire_identity){ { i } },
+								export),
+					      .size = file_size, .bad_byte = UINT64_MAX };
 	}
 }
 
 static void close_source(struct source *source)
 {
-	prefetch_forget(&mount.prefetch, source->open.direct_reader);
-	source->open.direct_reader = NULL;
+	reader_close(&cache, source->file, &source->reader, 0);
+	slots_grant(&cache.slots, &fetcher, loop.now);
 }
 
 /* Each read is answered, and each slot comes back. */
@@ -171,16 +161,16 @@ static void end(void)
 	while (in_flight_count)
 		land_one();
 	for (unsigned i = 0; i < FILES; i++) {
-		assert_int_equal(sources[i].open.file->references, 1);
-		file_release(sources[i].open.file);
-		free(sources[i].inode);
+		assert_int_equal(sources[i].file->references, 1);
+		cache_file_release(sources[i].file);
 	}
-	assert_int_equal(mount.slots.free_count, mount.slots.count);
-	assert_int_equal(mount.slots.lent.held + mount.slots.reads.held, 0);
-	assert_true(list_empty(&mount.prefetch.active) && list_empty(&mount.prefetch.idle));
-	assert_int_equal(mount.prefetch.active_count, 0);
-	assert_true(list_empty(&mount.watchdog.waiting));
-	slots_destroy(&mount.slots);
+	lock_take(&cache.slots.lock);
+	assert_int_equal(slots_count_free(&cache.slots), cache.slots.count);
+	lock_drop(&cache.slots.lock);
+	assert_int_equal(cache.slots.lent.held + cache.slots.reads.held, 0);
+	assert_true(list_empty(&cache.active) && list_empty(&cache.idle));
+	assert_int_equal(cache.active_count, 0);
+	slots_destroy(&cache.slots);
 	link_memory_destroy(client.memory);
 }
 
@@ -196,7 +186,7 @@ TEST(one_plain_reader_fills_the_depth)
 {
 	begin(32, 16, GIB);
 	read_blocks(sources, 100);
-	assert_int_equal(mount.slots.peak, 16);
+	assert_int_equal(cache.slots.peak, 16);
 	end();
 }
 
@@ -206,9 +196,9 @@ TEST(a_reader_that_has_paused_gives_up_its_slots)
 	read_blocks(&sources[0], 50);
 	while (in_flight_count)
 		land_one();
-	worker.loop.now += 10 * SECOND;
+	loop.now += 10 * SECOND;
 	read_blocks(&sources[2], 50);
-	assert_in_range(sources[2].open.direct_reader->streams[0].slot_count, 15, 16);
+	assert_in_range(sources[2].reader->windows[0].slot_count, 15, 16);
 	end();
 }
 
@@ -237,14 +227,14 @@ PROPERTY(any_reads_get_their_own_bytes_and_only_their_own_errors, 150)
 	begin(slots, chance_between(1, slots), file_size);
 	sources[0].bad_byte = chance_scale(file_size);
 	for (int step = 0; step < 3000; step++) {
-		struct fuse_req *read = &reads[chance_scale(READS_MAX - 1)];
+		struct asked *read = &reads[chance_scale(READS_MAX - 1)];
 		struct source *source = &sources[chance_scale(FILES - 1)];
 
 		await(read);
 		while (in_flight_count && chance_one_in(2))
 			land_one();
 		if (!in_flight_count && chance_one_in(20))
-			worker.loop.now += chance_scale(10 * SECOND);
+			loop.now += chance_scale(10 * SECOND);
 		if (chance_one_in(300))
 			close_source(source);
 		if (chance_one_in(50))

@@ -8,7 +8,7 @@
 
 static struct model {
 	struct readahead policy;
-	uint64_t fetched_from[READAHEAD_STREAMS], fetched_to[READAHEAD_STREAMS];
+	uint64_t fetched_from[READAHEAD_RUNS], fetched_to[READAHEAD_RUNS];
 	uint64_t limit, file_size;
 	uint64_t fetched, missed, waits;
 	uint64_t awaited; /* how much of what has been fetched is still on its way */
@@ -21,12 +21,12 @@ static void begin(uint64_t limit, bool network_is_slow)
 				.awaited = network_is_slow ? FILE_SIZE : 0 };
 }
 
-/* Returns the window of the read's stream. */
+/* Returns the window of the read's run. */
 static uint64_t read_at(uint64_t offset, uint64_t size)
 {
 	bool fresh, hit, waits;
 	unsigned index = readahead_observe(&model.policy, offset, size, &fresh);
-	const struct readahead_stream *stream = &model.policy.streams[index];
+	const struct run *run = &model.policy.runs[index];
 	uint64_t *from = &model.fetched_from[index], *to = &model.fetched_to[index], length;
 
 	if (fresh)
@@ -40,17 +40,17 @@ static uint64_t read_at(uint64_t offset, uint64_t size)
 			: model.awaited ? *to - model.awaited
 					: UINT64_MAX,
 			model.limit);
-	assert_true(stream->window <= model.limit);
+	assert_true(run->window <= model.limit);
 
-	if (*to < stream->next)
-		*from = *to = stream->next;
-	while ((length = readahead_piece(stream, *to, model.file_size))) {
+	if (*to < run->next)
+		*from = *to = run->next;
+	while ((length = readahead_piece(run, *to, model.file_size))) {
 		assert_int_equal(wire_first_piece(*to, length), length);
 		*to += length;
 		model.fetched += length;
-		assert_true(*to <= MIN(stream->next + stream->window, model.file_size));
+		assert_true(*to <= MIN(run->next + run->window, model.file_size));
 	}
-	return stream->window;
+	return run->window;
 }
 
 static uint64_t read_run(uint64_t offset, uint64_t size, uint64_t count)
@@ -87,7 +87,7 @@ PROPERTY(the_window_never_shrinks_below_what_the_path_holds, 100)
 	assert_int_equal(model.waits, 0);
 }
 
-PROPERTY(a_presumed_stream_is_the_one_that_its_reads_continue, 100)
+PROPERTY(a_presumed_run_is_the_one_that_its_reads_continue, 100)
 {
 	uint64_t size = any_size(), count = howmany(4 * MIB, size);
 
@@ -101,7 +101,7 @@ PROPERTY(a_presumed_stream_is_the_one_that_its_reads_continue, 100)
 	assert_true(readahead_as_presumed(&model.policy, FILE_SIZE));
 }
 
-TEST(a_stream_from_elsewhere_is_not_as_presumed)
+TEST(a_run_from_elsewhere_is_not_as_presumed)
 {
 	begin(64 * MIB, false);
 	read_run(GIB, MIB, 20);
@@ -113,7 +113,7 @@ TEST(short_runs_stop_being_read_ahead_until_a_long_one_comes)
 	uint64_t run = 1;
 
 	begin(64 * MIB, true);
-	for (; run < 2UL * READAHEAD_STREAMS; run++)
+	for (; run < 2UL * READAHEAD_RUNS; run++)
 		read_run(run * GIB, 128 * KIB, 4);
 	assert_int_equal(read_run(run++ * GIB, 128 * KIB, 4), 0);
 	assert_int_equal(read_run(run++ * GIB, MIB, 32), 64 * MIB);
@@ -130,21 +130,21 @@ PROPERTY(a_sequential_reader_misses_only_at_first_and_wastes_little, 300)
 	assert_true(model.fetched <= 5 * count * size + 32 * KIB);
 }
 
-PROPERTY(interleaved_streams_are_each_followed, 50)
+PROPERTY(interleaved_runs_are_each_followed, 50)
 {
-	uint64_t count = chance_between(2, READAHEAD_STREAMS), size = any_size(),
-		 done[READAHEAD_STREAMS] = {};
+	uint64_t count = chance_between(2, READAHEAD_RUNS), size = any_size(),
+		 done[READAHEAD_RUNS] = {};
 
 	begin(64 * MIB, true);
 	for (int step = 0; step < 3000; step++) {
-		uint64_t stream = chance_between(0, count - 1);
+		uint64_t run = chance_between(0, count - 1);
 
-		read_at(stream * 8 * GIB + done[stream]++ * size, size);
+		read_at(run * 8 * GIB + done[run]++ * size, size);
 	}
 	assert_true(model.missed <= 4 * count);
 }
 
-PROPERTY(reads_that_overtake_each_other_stay_one_stream, 200)
+PROPERTY(reads_that_overtake_each_other_stay_one_run, 200)
 {
 	uint64_t size = 4 * KIB << chance_between(0, 8), at = 32;
 

@@ -1,6 +1,7 @@
 /* Fetches figures: from a mount by an ioctl, and from a server by a STATS request. */
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "client/cli/stats/stats.h"
@@ -13,6 +14,7 @@ static int read_pages(int fd, char *text)
 	struct report_page page = {};
 	size_t length = 0, more;
 
+	fgetxattr(fd, REPORT_TOKEN, page.text, sizeof(page.text));
 	do {
 		page.offset = length;
 		if (ioctl(fd, REPORT_IOCTL, &page))
@@ -28,7 +30,7 @@ static int read_pages(int fd, char *text)
 /* The directory is open only for this moment, so that watching a mount does not keep it busy. */
 static int ask_mount(const char *directory, char **text, struct failure *failure)
 {
-	int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC), error = 0;
+	int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC | REPORT_OPEN_FLAG), error = 0;
 
 	if (fd < 0)
 		return fail(failure, -errno, "cannot open %s: %m; name a mount, or HOST:/",

@@ -93,6 +93,10 @@ class Process:
         """In bytes. VmHWM is the peak."""
         return int(re.search(rf"^{field}:\s*(\d+)", self.proc(source).read_text(), re.M)[1]) * KIB
 
+    def own_memory(self):
+        """Without the pages of files, but with a mount's tables, which are shared memory."""
+        return self.memory("RssAnon") + self.memory("RssShmem")
+
     def descriptors(self):
         return len(os.listdir(self.proc("fd")))
 

@@ -1,0 +1,204 @@
+/*
+ * node->permissions are the only ones that the kernel can have judged by since node->expired_at.
+ * Where the server shows others, the node is expired and the open refused with ESTALE;
+ *do_filp_open() then walks again, and fuse_permission() fetches the present ones.
+ *
+ * Another walk may have been judged before that expiry, and reach us after it:
+ *
+ *	A: passes the directory                                        OPEN
+ *	B:                        OPEN, expiry, ESTALE
+ *
+ * The kernel does not say when a walk began. So each thread is sent back once after an expiry on
+ *its path. Threads that we cannot tell apart are all sent back for a moment after it.
+ *
+ * A resize voids the reply that brings the new permissions, and the kernel would then judge by the
+ * old ones. So none starts until an open has passed again; until then the node is "confirming".
+ */
+#include "client/fs/access.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "client/fs/resize.h"
+
+#define THREADS_LIMIT (4U << 20) /* the kernel's PID_MAX_LIMIT */
+#define OUTSIDERS_PAUSE (100 * MILLISECOND)
+
+struct probe {
+	struct request request;
+	struct node *node;
+	char path[];
+};
+
+int access_init(struct fs *fs)
+{
+	/* Only the pages of threads that were sent back are ever touched. */
+	fs->sent_back_at = calloc(THREADS_LIMIT, sizeof(*fs->sent_back_at));
+	return fs->sent_back_at ? 0 : -ENOMEM;
+}
+
+void access_destroy(struct fs *fs)
+{
+	free(fs->sent_back_at);
+}
+
+unsigned access_flag(const struct fs *fs)
+{
+	return fs->kernel_judges && !fs->options->immutable ? WIRE_WALK : 0;
+}
+
+void access_expire(struct fs *fs, struct node *node, const struct wire_attributes *attributes)
+{
+	assert(lock_held(&fs->tables.lock));
+	node->permissions = attributes->permissions;
+	node_note(&fs->tables, node, attributes, NEVER);
+	if (!node->parent)
+		fs->root_attributes = *attributes;
+	notify_expire(fs->channel, node_number(node));
+	fs->expired_at = node->expired_at = node->confirming_since = clock_now();
+}
+
+/* A call from before the last expiry may bring older news than that did. It is refused anyway. */
+void access_compare(const struct call *call, struct node *node,
+		    const struct wire_attributes *attributes)
+{
+	assert(lock_held(&call->fs->tables.lock));
+	if (access_flag(call->fs) && node->permissions != attributes->permissions &&
+	    call->waiter.caller.arrived_at > node->expired_at)
+		access_expire(call->fs, node, attributes);
+}
+
+/* A request that arrives by this time may come from a walk that an expiry has overtaken. */
+static uint64_t doubtful_until(const struct fs *fs, const struct node *node, pid_t thread)
+{
+	uint64_t latest = 0;
+
+	assert(lock_held(&fs->tables.lock));
+	for (; node && fs->expired_at; node = node_parent(&fs->tables, node))
+		latest = MAX(latest, node->expired_at);
+	if (!latest || !thread)
+		return latest ? latest + OUTSIDERS_PAUSE : 0;
+	return fs->sent_back_at[thread % THREADS_LIMIT] >= latest ? latest : NEVER;
+}
+
+bool access_is_fresh(const struct fs *fs, const struct node *node, const struct caller *caller)
+{
+	return caller->arrived_at > doubtful_until(fs, node, caller->thread);
+}
+
+static void decide(struct call *call)
+{
+	const struct caller *caller = &call->waiter.caller;
+	struct fs *fs = call->fs;
+	struct node *node = call->node;
+	bool passed, resizing;
+	uint64_t until;
+
+	lock_take(&fs->tables.lock);
+	until = doubtful_until(fs, node, caller->thread);
+	resizing = node->confirming_since && node->resizing;
+	passed = call->access.passed && caller->arrived_at > until && !resizing;
+	if (passed && call->access.from != node)
+		node->confirming_since = 0;
+	if (!passed && caller->thread && fs->expired_at)
+		fs->sent_back_at[caller->thread % THREADS_LIMIT] = clock_now();
+	lock_drop(&fs->tables.lock);
+
+	call->access.passed = passed;
+	if (passed)
+		call->access.then(call);
+	else if (resizing)
+		resize_await(call, decide);
+	else if (!caller->thread && until && clock_now() <= until)
+		call_sleep(call, until + 1, decide);
+	else
+		call_fail(call, -ESTALE);
+}
+
+static void probed(struct request *request)
+{
+	struct probe *probe = container_of(request, struct probe, request);
+	struct call *call = request->context;
+	struct fs *fs = call->fs;
+
+	lock_take(&fs->tables.lock);
+	if (!request->error)
+		access_compare(call, probe->node, &request->reply.attributes);
+	if (!request->error && !probe->node->parent)
+		fs->above_root = request->reply.path_permissions;
+	lock_drop(&fs->tables.lock);
+	call->access.passed &= !request->error;
+	free(probe);
+	if (!--call->access.probes)
+		call_resume(call);
+}
+
+/* The fold does not say which directory differs, so each is looked up. */
+static void probe_all(struct call *call)
+{
+	const struct tables *tables = &call->fs->tables;
+
+	for (struct node *node = call->access.from; node; node = node_parent(tables, node)) {
+		struct probe *probe =
+			malloc(sizeof(*probe) + node_path(tables, node, NULL, NULL) + 1);
+
+		call->access.passed &= probe != NULL;
+		if (!probe)
+			break;
+		node_path(tables, node, NULL, probe->path);
+		probe->node = node;
+		probe->request = request_about(node, WIRE_LOOKUP, probe->path);
+		probe->request.flags |= node->parent ? 0 : WIRE_WALK;
+		probe->request.abandoned = &call->waiter.abandoned;
+		probe->request.done = probed;
+		probe->request.context = call;
+		call->access.probes++;
+		queue_submit(call->worker->fetcher.queue, &probe->request);
+	}
+	if (call->access.probes)
+		call_suspend(call, decide);
+	else
+		decide(call);
+}
+
+/* The directory of all exports is made up, and no part of the server's fold. */
+static uint64_t fold(const struct fs *fs, const struct node *node)
+{
+	uint64_t above = node->parent ? fold(fs, node_parent(&fs->tables, node)) : fs->above_root;
+
+	assert(lock_held(&fs->tables.lock));
+	if (!node->parent && !*fs->tables.root_path)
+		return WIRE_FOLD_START;
+	return wire_fold_permissions(above, node->permissions);
+}
+
+static void check(struct call *call, struct node *parent, call_step *then)
+{
+	struct fs *fs = call->fs;
+	bool same;
+
+	call->access = (typeof(call->access)){ .then = then, .from = parent, .passed = then };
+	lock_take(&fs->tables.lock);
+	same = !parent || fold(fs, parent) == call->request.reply.path_permissions;
+	lock_drop(&fs->tables.lock);
+	if (same)
+		decide(call);
+	else
+		probe_all(call);
+}
+
+void access_check(struct call *call, struct node *parent, call_step *then)
+{
+	if (access_flag(call->fs))
+		check(call, parent, then);
+	else
+		then(call);
+}
+
+void access_fail(struct call *call, struct node *parent, int error)
+{
+	if (error == -ESTALE && access_flag(call->fs))
+		check(call, parent, NULL);
+	else
+		call_fail(call, error);
+}

@@ -1,0 +1,28 @@
+/*
+ * Makes sure that the kernel has judged a caller by the server's present permissions. It does the
+ * judging, since requests lack the caller's groups; but it trusts what it holds for attr_timeout.
+ */
+#pragma once
+
+#include "client/fs/call.h"
+
+int access_init(struct fs *fs);
+void access_destroy(struct fs *fs);
+
+/* The flag for a request whose reply will be checked. */
+unsigned access_flag(const struct fs *fs);
+/* Needs the lock of the tables. The server has shown @call these @attributes of @node. */
+void access_compare(const struct call *call, struct node *node,
+		    const struct wire_attributes *attributes);
+/* Needs the lock of the tables. Expires it as if its permissions had changed to @attributes. */
+void access_expire(struct fs *fs, struct node *node, const struct wire_attributes *attributes);
+/* Needs the lock of the tables. Whether no node from @node up has expired since @caller set out. */
+bool access_is_fresh(const struct fs *fs, const struct node *node, const struct caller *caller);
+
+/*
+ * Checks the reply's path_permissions against the directories from @parent up. Goes on with @then
+ * if the caller was judged by those, and by what was compared for its node. Else answers ESTALE.
+ */
+void access_check(struct call *call, struct node *parent, call_step *then);
+/* Answers @error. The kernel tries again after ESTALE, but only once: so all is put right first. */
+void access_fail(struct call *call, struct node *parent, int error);

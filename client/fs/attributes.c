@@ -1,0 +1,250 @@
+/* GETATTR and STATFS. The root always answers, or umount and df would hang with the server. */
+#include "client/fs/attributes.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "client/fs/access.h"
+#include "client/fs/open.h"
+#include "client/fs/operations.h"
+#include "client/fs/resize.h"
+
+#define FOR_EVER (1000000000 * SECOND)
+/* cat and Python read in these units, which only a drive past the page cache needs to be large. */
+#define STREAMING_IO_SIZE WIRE_BLOCK_SIZE
+#define USUAL_IO_SIZE 4096
+
+struct getattr_call {
+	struct call call;
+	struct wire_attributes attributes;
+};
+
+uint64_t trust_time(const struct fs *fs, uint64_t age)
+{
+	uint64_t limit = fs->options->attr_timeout;
+
+	return fs->options->immutable ? FOR_EVER : limit - MIN(limit, age);
+}
+
+static mode_t shown_mode(const struct options *options, mode_t mode)
+{
+	if (options->mode == SETTING_UNSET || S_ISLNK(mode))
+		return mode & (S_IFMT | ALLPERMS);
+	/* Whoever may read a directory may enter it. */
+	return (mode & S_IFMT) | options->mode | (S_ISDIR(mode) ? (options->mode & 0444) >> 2 : 0);
+}
+
+static struct fuse_attr shown(const struct fs *fs, const struct wire_attributes *attributes)
+{
+	const struct options *options = fs->options;
+	bool drive = attributes->flags & WIRE_DRIVE;
+	uint32_t minor = attributes->device_minor;
+
+	return (struct fuse_attr){
+		.ino = attributes->inode,
+		.size = attributes->size,
+		.blocks = attributes->blocks,
+		.atime = attributes->accessed.seconds,
+		.mtime = attributes->modified.seconds,
+		.ctime = attributes->changed.seconds,
+		.atimensec = attributes->accessed.nanoseconds,
+		.mtimensec = attributes->modified.nanoseconds,
+		.ctimensec = attributes->changed.nanoseconds,
+		.mode = shown_mode(options, attributes->mode),
+		.nlink = attributes->links,
+		.uid = options->uid != SETTING_UNSET ? options->uid
+		       : drive                       ? fs->owner
+						     : attributes->owner,
+		.gid = options->gid != SETTING_UNSET ? options->gid
+		       : drive                       ? fs->group
+						     : attributes->group,
+		/* As the kernel's new_encode_dev(). */
+		.rdev = (minor & 0xff) | attributes->device_major << 8 | (minor & ~0xff) << 12,
+		.blksize =
+			drive && bypasses_page_cache(fs, drive) ? STREAMING_IO_SIZE : USUAL_IO_SIZE,
+	};
+}
+
+struct node *entry_fill(struct fs *fs, struct fuse_entry_out *entry, struct node *parent,
+			const char *name, const struct wire_attributes *attributes,
+			uint64_t asked_at, uint64_t age, bool name_lasts)
+{
+	struct node *node = node_link(&fs->tables, parent, name, attributes, asked_at);
+	bool changing =
+		S_ISREG(attributes->mode) && !(attributes->flags & (WIRE_SETTLED | WIRE_DRIVE));
+	uint64_t time = trust_time(fs, age);
+	/* A file that is still changing is looked up for each open, which then needs no second try.
+	 */
+	uint64_t name_time = fs->options->immutable || (name_lasts && !changing) ? time : 0;
+
+	if (!node)
+		return NULL;
+	if (name_time && !node->name_cached)
+		node->name_cached = true;
+	*entry = (struct fuse_entry_out){
+		.nodeid = node_number(node),
+		.generation = node->record.generation,
+		.entry_valid = name_time / SECOND,
+		.entry_valid_nsec = name_time % SECOND,
+		.attr_valid = time / SECOND,
+		.attr_valid_nsec = time % SECOND,
+		.attr = shown(fs, attributes),
+	};
+	return node;
+}
+
+/* Without @attributes, it gives the root's last. */
+static void reply_attributes(struct fs *fs, const struct caller *caller, struct node *node,
+			     const struct wire_attributes *attributes)
+{
+	struct fuse_attr_out out;
+	uint64_t time = trust_time(fs, 0);
+
+	lock_take(&fs->tables.lock);
+	if (!node->parent && attributes && caller->arrived_at > node->expired_at)
+		fs->root_attributes = *attributes;
+	attributes = attributes ?: &fs->root_attributes;
+	node_note(&fs->tables, node, attributes, caller->arrived_at);
+	out = (struct fuse_attr_out){ .attr = shown(fs, attributes) };
+	if (S_ISREG(node->type))
+		out.attr.size = resize_tellable(node);
+	if (out.attr.size != attributes->size)
+		time = 0;
+	lock_drop(&fs->tables.lock);
+	out.attr_valid = time / SECOND;
+	out.attr_valid_nsec = time % SECOND;
+	reply_data(fs->channel, caller, &out, sizeof(out));
+}
+
+static void reply_found(struct call *call)
+{
+	reply_attributes(call->fs, &call->waiter.caller, call->node,
+			 &((struct getattr_call *)call)->attributes);
+	call_destroy(call, call->worker);
+}
+
+static void reply_last_attributes(struct waiter *waiter)
+{
+	struct call *call = container_of(waiter, struct call, waiter);
+
+	reply_attributes(call->fs, &waiter->caller, call->node, NULL);
+}
+
+/* Keeps the attributes of an open file, or recalls them if the server has lost it. */
+static int remember(struct fs *fs, struct node *node, struct wire_attributes *attributes, int error)
+{
+	struct open_node *open;
+
+	lock_take(open_lock(fs, node));
+	open = node_local(&fs->tables, node)->open;
+	if (open && !error) {
+		open->attributes = *attributes;
+	} else if (open && error == -ESTALE && open->attributes.mode) {
+		*attributes = open->attributes;
+		attributes->size = node->size;
+		error = 0;
+	}
+	lock_drop(open_lock(fs, node));
+	return error;
+}
+
+static void found_attributes(struct call *call)
+{
+	struct wire_attributes *attributes = &((struct getattr_call *)call)->attributes;
+	struct fs *fs = call->fs;
+	struct node *node = call->node;
+	int error;
+
+	*attributes = call->request.reply.attributes;
+	error = remember(fs, node, attributes, call->request.error);
+	if (!node->parent && (error || !S_ISDIR(attributes->mode))) {
+		reply_last_attributes(&call->waiter);
+		call_destroy(call, call->worker);
+	} else if (error) {
+		access_fail(call, node_parent(&fs->tables, node), error);
+	} else if (S_ISREG(node->type)) {
+		lock_take(&fs->tables.lock);
+		node_note_size(node, attributes->size, call->request.submitted_at);
+		/* Or a file that keeps growing would void each reply that lets somebody in. */
+		if (access_flag(fs) && attributes->permissions != node->noted_permissions)
+			node->confirming_since = clock_now();
+		lock_drop(&fs->tables.lock);
+		resize_start(call, attributes->size, reply_found);
+	} else {
+		reply_found(call);
+	}
+}
+
+static void send_or_fall_back(struct call *call, call_step *next,
+			      void (*fall_back)(struct waiter *))
+{
+	if (!call->node->parent && client_state(call->fs->client) == ROUTE_DOWN) {
+		fall_back(&call->waiter);
+		call_destroy(call, call->worker);
+		return;
+	}
+	call->waiter.fall_back = call->node->parent ? NULL : fall_back;
+	call_send(call, next);
+}
+
+void fs_getattr(struct fs_worker *worker, const struct caller *caller, struct node *node)
+{
+	struct call *call = call_create(worker, caller, sizeof(struct getattr_call), node, NULL);
+
+	if (!call)
+		return;
+	call->request = request_about(node, WIRE_LOOKUP, call->path);
+	call->request.flags |= node->opens ? WIRE_HELD : 0; /* for fstat() after a rename */
+	send_or_fall_back(call, found_attributes, reply_last_attributes);
+}
+
+/* Without a reply from the server, it gives the root's last. */
+static void reply_space(struct fs *fs, const struct caller *caller, const struct wire_space *space)
+{
+	struct fuse_statfs_out out;
+
+	lock_take(&fs->tables.lock);
+	space = space ?: &fs->root_space;
+	out.st = (struct fuse_kstatfs){ space->blocks,
+					space->free_blocks,
+					space->available_blocks,
+					space->files,
+					space->free_files,
+					.bsize = space->block_size ?: USUAL_IO_SIZE,
+					.frsize = space->block_size ?: USUAL_IO_SIZE,
+					.namelen = WIRE_NAME_MAX };
+	lock_drop(&fs->tables.lock);
+	reply_data(fs->channel, caller, &out, sizeof(out));
+}
+
+static void reply_last_space(struct waiter *waiter)
+{
+	reply_space(container_of(waiter, struct call, waiter)->fs, &waiter->caller, NULL);
+}
+
+static void found_space(struct call *call)
+{
+	const struct wire_space *space = call->request.error ? NULL : &call->request.reply.space;
+	struct fs *fs = call->fs;
+
+	if (!space && call->node->parent) {
+		call_fail(call, call->request.error);
+		return;
+	}
+	lock_take(&fs->tables.lock);
+	if (space && !call->node->parent)
+		fs->root_space = *space;
+	lock_drop(&fs->tables.lock);
+	reply_space(fs, &call->waiter.caller, space);
+	call_destroy(call, call->worker);
+}
+
+void fs_statfs(struct fs_worker *worker, const struct caller *caller, struct node *node)
+{
+	struct call *call = call_create(worker, caller, sizeof(*call), node, NULL);
+
+	if (!call)
+		return;
+	call->request = request_about(node, WIRE_STATFS, call->path);
+	send_or_fall_back(call, found_space, reply_last_space);
+}

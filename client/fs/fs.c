@@ -1,0 +1,172 @@
+/* Sets a file system up, keeps it tidy, and takes it down. */
+#include "client/fs/fs.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/fs/access.h"
+#include "client/fs/operations.h"
+#include "client/fs/renew.h"
+#include "client/remote/resolve.h"
+
+#define TICK_PERIOD (250 * MILLISECOND)
+
+static void close_handle(struct fs *fs, struct handle *handle)
+{
+	bool directory = S_ISDIR(node_find(&fs->tables, handle->node)->type);
+
+	(directory ? fs_close_directory : fs_close_file)(fs, handle);
+}
+
+void fs_release(struct fs_worker *worker, struct handle *handle)
+{
+	close_handle(worker->fs, handle);
+	slots_grant(&worker->fs->cache.slots, &worker->fetcher, worker->loop.now);
+}
+
+static void tidy(struct fs_worker *worker, uint64_t now)
+{
+	struct call *lookup;
+
+	while ((lookup = habits_expire(&worker->fs->habits, now)))
+		call_destroy(lookup, worker);
+	/* With time, a hung export stops counting against the depth, and claims are abandoned. */
+	slots_grant(&worker->fs->cache.slots, &worker->fetcher, worker->loop.now);
+}
+
+static void tick(struct task *task)
+{
+	struct fs_worker *worker = container_of(task, struct fs_worker, tick.task);
+
+	tidy(worker, worker->loop.now);
+	renew_start(worker->fs);
+	loop_set_timer(&worker->loop, &worker->tick, worker->loop.now + TICK_PERIOD);
+}
+
+static int find_root(struct fs *fs, struct queue *queue, void *scratch, int region,
+		     struct failure *failure)
+{
+	struct client *client = fs->client;
+	struct resolution root;
+	struct request walk = { WIRE_LOOKUP, WIRE_WALK, .path = root.path };
+	int error = resolve_path(queue, client->path, 0, true, scratch, region, &root)
+			    ?: queue_call(queue, &walk);
+
+	if (error)
+		return explain_path_error(failure, client, client->path, error);
+	if (!S_ISDIR(walk.reply.attributes.mode))
+		return fail(failure, -ENOTDIR,
+			    "%.400s is not a directory; mount %s:/ and read it from there",
+			    client->source, client->routes[0].name);
+	fs->root_attributes = walk.reply.attributes;
+	fs->above_root = walk.reply.path_permissions;
+	error = tables_init(&fs->tables, root.path, &fs->root_attributes);
+	return error ? fail(failure, error, "cannot make the tables: %s", strerror(-error)) : 0;
+}
+
+/* A first connection, before any buffers: how many there can be, and where, depends on it. */
+static int probe(struct fs *fs, int *numa_node, struct failure *failure)
+{
+	static char scratch[PATH_MAX];
+	int region = client_register(fs->client, scratch, sizeof(scratch), failure), error;
+	struct queue *queue = NULL;
+
+	if (region < 0)
+		return region;
+	error = queue_create(&queue, fs->client, &fs->workers->loop, 1, failure);
+	error = error ?: queue_connect(queue, failure);
+	error = error ?: find_root(fs, queue, scratch, region, failure);
+	if (!error)
+		*numa_node = queue_numa_node(queue);
+	queue_destroy(queue);
+	client_unregister(fs->client, region);
+	return error;
+}
+
+static int create_workers(struct fs *fs, unsigned count)
+{
+	int error = watchdog_init(&fs->watchdog, fs->channel, count, fs->options->timeout);
+
+	fs->workers = calloc(count, sizeof(*fs->workers));
+	for (error = fs->workers ? error : -ENOMEM; !error && fs->worker_count < count;) {
+		struct fs_worker *worker = &fs->workers[fs->worker_count];
+
+		worker->fs = fs;
+		worker->fetcher.cache = &fs->cache;
+		worker->waiting = &fs->watchdog.lists[fs->worker_count];
+		task_init(&worker->tick.task, tick);
+		error = loop_init(&worker->loop, options_spin(fs->options));
+		fs->worker_count += !error;
+	}
+	return error;
+}
+
+int fs_init(struct fs *fs, unsigned worker_count, struct failure *failure)
+{
+	const struct options *options = fs->options = &fs->client->options;
+	size_t size = options->memory == SETTING_UNSET
+			      ? 2 * SLOT_SIZE * options->depth
+			      : round_down(options->memory, HUGE_PAGE_SIZE);
+	int numa_node = NUMA_NODE_ANY, error;
+
+	fs->client->needs = WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS;
+	fs->owner = getuid();
+	fs->group = getgid();
+	fs->started_at = clock_now();
+	list_init(&fs->awaiting_resizes);
+	for (unsigned i = 0; i < OPEN_LOCKS; i++)
+		lock_init(&fs->open_locks[i], LOCK_OPEN);
+	/* Looking at another process takes the right to trace it, and a refusal may raise alarms.
+	 */
+	habits_init(&fs->habits, fs->kernel_judges);
+	error = getentropy(fs->token, sizeof(fs->token)) ? -errno : 0;
+	error = error ?: access_init(fs) ?: renew_init(fs) ?: create_workers(fs, worker_count);
+	if (error)
+		return fail(failure, error, "cannot start: %s", strerror(-error));
+
+	error = probe(fs, &numa_node, failure);
+	error = error ?: client_fit_memlock(fs->client, worker_count, &size, failure);
+	error = error ?: cache_init(&fs->cache, fs->client, size, numa_node, failure);
+	for (struct fs_worker *worker = fs->workers; worker < fs->workers + worker_count;
+	     worker++) {
+		/* The slots keep the depth, across all workers. */
+		error = error
+				?: queue_create(&worker->fetcher.queue, fs->client, &worker->loop,
+						fs->cache.slots.count, failure);
+		error = error ?: queue_connect(worker->fetcher.queue, failure);
+	}
+	if (!error)
+		loop_defer(&fs->workers->loop, &fs->workers->tick.task);
+	return error;
+}
+
+void fs_destroy(struct fs *fs)
+{
+	struct handle *handle;
+
+	watchdog_fail_all(&fs->watchdog);
+	for (struct fs_worker *worker = fs->workers; worker < fs->workers + fs->worker_count;
+	     worker++) {
+		task_cancel(&worker->tick.task);
+		tidy(worker, NEVER); /* ends the claims, which are all abandoned by now */
+		queue_destroy(worker->fetcher.queue);
+		while (worker->sleepers)
+			loop_turn(&worker->loop, NEVER);
+		loop_destroy(&worker->loop);
+		mount_meter_destroy(&worker->fetcher.meter);
+	}
+	/* The kernel releases none at an unmount. */
+	while (fs->tables.root && (handle = table_next(&fs->tables.handles, 0)))
+		close_handle(fs, handle);
+	if (fs->cache.slots.arena.base && fs->cache.slots.region >= 0)
+		client_unregister(fs->client, fs->cache.slots.region);
+	slots_destroy(&fs->cache.slots);
+	tables_destroy(&fs->tables);
+	renew_destroy(fs);
+	access_destroy(fs);
+	watchdog_destroy(&fs->watchdog);
+	free(fs->workers);
+}

@@ -1,0 +1,67 @@
+/* Frames replies and notifications. */
+#include "client/fs/reply.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+
+uid_t caller_user(const struct caller *caller)
+{
+	struct stat status;
+	char path[32];
+
+	if (caller->user != USER_UNKNOWN || !caller->thread)
+		return caller->user;
+	snprintf(path, sizeof(path), "/proc/%d", caller->thread);
+	return stat(path, &status) ? USER_UNKNOWN : status.st_uid;
+}
+
+/* A notification has no unique, and its code in the place of the error. */
+static int frame(struct channel *channel, uint64_t unique, int error, const struct iovec *parts,
+		 unsigned count)
+{
+	struct fuse_out_header header = { sizeof(header), error, unique };
+	struct iovec message[1 + REPLY_PARTS_MAX] = { { &header, sizeof(header) } };
+
+	for (unsigned i = 0; i < count; i++) {
+		message[1 + i] = parts[i];
+		header.len += parts[i].iov_len;
+	}
+	return channel->send(channel, message, 1 + (int)count);
+}
+
+void reply_parts(struct channel *channel, const struct caller *caller, const struct iovec *parts,
+		 unsigned count)
+{
+	frame(channel, caller->unique, 0, parts, count);
+}
+
+void reply_data(struct channel *channel, const struct caller *caller, const void *data, size_t size)
+{
+	frame(channel, caller->unique, 0, &(struct iovec){ (void *)data, size }, 1);
+}
+
+void reply_error(struct channel *channel, const struct caller *caller, int error)
+{
+	frame(channel, caller->unique, error, NULL, 0);
+}
+
+void notify_drop_pages(struct channel *channel, uint64_t node, uint64_t from)
+{
+	struct fuse_notify_inval_inode_out out = { node, (int64_t)from };
+
+	frame(channel, 0, FUSE_NOTIFY_INVAL_INODE, &(struct iovec){ &out, sizeof(out) }, 1);
+}
+
+void notify_expire(struct channel *channel, uint64_t node)
+{
+	notify_drop_pages(channel, node, UINT64_MAX); /* a negative offset leaves the pages */
+}
+
+int notify_store(struct channel *channel, uint64_t node, uint64_t offset, const void *data,
+		 size_t size)
+{
+	struct fuse_notify_store_out out = { node, offset, size };
+	const struct iovec parts[] = { { &out, sizeof(out) }, { (void *)data, size } };
+
+	return frame(channel, 0, FUSE_NOTIFY_STORE, parts, ARRAY_SIZE(parts));
+}

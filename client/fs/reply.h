@@ -1,0 +1,47 @@
+/* All that the mount says to the kernel. Any thread may call. */
+#pragma once
+
+#include <linux/fuse.h>
+#include <sys/uio.h>
+
+#include "proto/base/macros.h"
+
+#define REPLY_PARTS_MAX 4
+#define USER_UNKNOWN ((uid_t)-1)
+
+/* The way to the kernel: /dev/fuse, or a model of it. */
+struct channel {
+	/* One whole message. Returns 0 or a negative errno. */
+	int (*send)(struct channel *channel, const struct iovec *parts, int count);
+};
+
+/* A request of the kernel, and who waits behind it. */
+struct caller {
+	uint64_t unique;
+	uint64_t arrived_at;
+	pid_t thread; /* 0 outside our PID namespace */
+	uid_t user;   /* USER_UNKNOWN on a mount that allows ID mapping */
+};
+
+/* From /proc if need be. Only while the caller waits. */
+uid_t caller_user(const struct caller *caller);
+
+void reply_parts(struct channel *channel, const struct caller *caller, const struct iovec *parts,
+		 unsigned count);
+void reply_data(struct channel *channel, const struct caller *caller, const void *data,
+		size_t size);
+/* @error is 0 or a negative errno. */
+void reply_error(struct channel *channel, const struct caller *caller, int error);
+
+/*
+ * Makes the kernel ask for the attributes and ACLs again, and drop those of all replies that it has
+ * asked for so far (fuse_reverse_inval_inode() raises attr_version). This does not wait.
+ */
+void notify_expire(struct channel *channel, uint64_t node);
+/*
+ * These two wait for every READ of their pages, so only a thread that owes none may call. The first
+ * also expires the node, and so does the second if it makes the file longer.
+ */
+void notify_drop_pages(struct channel *channel, uint64_t node, uint64_t from);
+int notify_store(struct channel *channel, uint64_t node, uint64_t offset, const void *data,
+		 size_t size);

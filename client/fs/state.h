@@ -1,0 +1,63 @@
+/* What the operations of a file system share, and what each of its workers has to itself. */
+#pragma once
+
+#include "client/cache/read.h"
+#include "client/fs/habits.h"
+#include "client/fs/node.h"
+#include "client/fs/watchdog.h"
+
+#define OPEN_LOCKS 64
+
+struct fs {
+	struct client *client;
+	const struct options *options;
+	struct channel *channel;
+	bool kernel_judges;  /* it checks the permissions of callers: the mount is root's */
+	bool maps_direct_io; /* it can mmap a file that bypasses the page cache */
+	uid_t owner;
+	gid_t group;
+	uint64_t started_at;
+	char token[32]; /* for the report */
+
+	struct cache cache;
+	struct tables tables;
+	struct watchdog watchdog;
+	struct habits habits;
+	struct lock open_locks[OPEN_LOCKS];
+	struct fs_worker *workers;
+	unsigned worker_count;
+	struct renewal *renewal; /* the first worker's */
+
+	/* Under the lock of the tables. */
+	struct wire_attributes root_attributes;
+	struct wire_space root_space;
+	uint64_t above_root; /* the fold of the permissions on the server's way to the root */
+	_Atomic uint64_t expired_at; /* the latest of any node */
+	uint64_t *sent_back_at;      /* by thread; see access.c */
+	struct list awaiting_resizes;
+	unsigned resizes;
+	bool stopping;
+};
+
+/* Workers are alike. Each has a queue, and answers whatever request it completes. */
+struct fs_worker {
+	struct fs *fs;
+	struct loop loop;
+	struct fetcher fetcher;
+	struct waiting_list *waiting;
+	unsigned sleepers; /* calls that wait for a timer */
+	struct timer tick;
+};
+
+static inline struct lock *open_lock(struct fs *fs, const struct node *node)
+{
+	return &fs->open_locks[node->identity.bytes[0] % OPEN_LOCKS];
+}
+
+/* Whether the ordinary reads of a drive, or of a file in a tree, bypass the page cache. */
+static inline bool bypasses_page_cache(const struct fs *fs, bool drive)
+{
+	if (fs->options->cache == CACHE_AUTO)
+		return drive && fs->maps_direct_io;
+	return fs->options->cache == CACHE_NONE;
+}

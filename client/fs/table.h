@@ -1,0 +1,43 @@
+/*
+ * Records that the kernel knows by number. They hold no pointers and lie in a memory file, so that
+ * another process could take them over. No number is given out twice, and a record never moves.
+ *
+ * Each record has a "local" beside it: zeroed memory of this process, for what can be built again.
+ * The caller locks, except to get at a record that cannot be removed meanwhile.
+ */
+#pragma once
+
+#include "proto/base/list.h"
+
+#define TABLE_RECORD_MAX 512
+#define TABLE_RECORD_STEP 16
+
+/* Each record starts with this. */
+struct record {
+	uint64_t number;     /* 0 while it is free */
+	uint32_t generation; /* what the number has no room for of a count that never wraps */
+	uint32_t next_free;
+};
+
+struct table {
+	int fd;
+	size_t local_size;
+	uint64_t serial, count;
+	struct slab **segments;
+	unsigned segment_count;
+	struct list empty, with_room[TABLE_RECORD_MAX / TABLE_RECORD_STEP + 1]; /* by record size */
+};
+
+/* Destroy it even if this fails. */
+int table_init(struct table *table, const char *name, size_t local_size);
+void table_destroy(struct table *table);
+
+/* A record of @size bytes, zeroed after its head; or NULL. */
+void *table_add(struct table *table, size_t size);
+void table_remove(struct table *table, struct record *record);
+
+/* NULL if no record has that number now. */
+void *table_find(const struct table *table, uint64_t number);
+void *table_local(const struct table *table, const struct record *record);
+/* The record after the place of @number, whether that still exists or not. 0 gives the first. */
+void *table_next(const struct table *table, uint64_t number);
