@@ -89,6 +89,19 @@ test('simulation',
   timeout: 300,
 )
 
+test('mount-simulation',
+  executable('mount-simulation', 'simulation/mount.c', 'simulation/kernel.c', 'simulation/process.c',
+    link_args: '-Wl,--wrap=clock_gettime,--wrap=pool_submit,--wrap=habits_confirm_open',
+    dependencies: [mount, world, unit],
+    build_by_default: false,
+  ),
+  env: tap_output,
+  protocol: 'tap',
+  suite: 'simulation',
+  priority: 1,
+  timeout: 300,
+)
+
 if get_option('fuzz')
   subdir('fuzz')
 endif
