@@ -91,6 +91,7 @@ def test_a_directory_moved_out_of_the_export_is_out_of_reach(held, outside):
             open_raw(f"{remote}/{name}")
 
 
+@pytest.mark.alone
 def test_racing_renames_never_lead_outside(rig, held, outside):
     folder, remote = held
     spare = folder.with_name("spare")

@@ -30,6 +30,7 @@ def replace(path, size):
 @pytest.mark.parametrize(**CONTAINED)
 @pytest.mark.parametrize("attr_timeout", [None, 0])
 @pytest.mark.parametrize("change", [append, replace], ids=lambda change: change.__name__)
+@pytest.mark.alone
 def test_readers_that_open_a_restless_file_together_all_see_the_present(
         rig, change, attr_timeout, contained):
     source = write_pattern(rig.directory() / "file", 1)
@@ -52,6 +53,7 @@ def test_readers_that_open_a_restless_file_together_all_see_the_present(
     writer.kill()
 
 
+@pytest.mark.alone
 def test_followers_of_a_growing_file_get_no_zeros_from_behind_its_old_end(rig):
     # The kernel takes long to drop so many pages, and gets to the last one last.
     size, step = scaled(32, 4) * MIB + 100, 300
@@ -119,6 +121,7 @@ def test_a_cut_yields_no_zeros_beside_an_asynchronous_direct_read(rig):
 
 
 @pytest.mark.host
+@pytest.mark.alone
 def test_readers_amid_cuts_and_growth_never_get_zeros(rig):
     source, size = rig.directory() / "file", 16 * MIB
     source.write_bytes(b"x" * size)
