@@ -45,10 +45,11 @@ wide_stages=(rdma-rest second-kernel containers threads install)
 other_stages=(host guest-6.12 guest-6.1 threads-all cluster heavy)
 pytest=(/usr/bin/python3 -m pytest -q tests/system)
 rdma_tests="over_rdma or (guest and not test_tree_) or test_drives or test_read_path or \
-test_life_cycle or test_recovery or test_rails or test_library or test_tree_changes"
+test_recovery or test_rails or test_library or test_tree_changes or test_tree_xattrs"
 kernel_tests="test_drives or test_read_path or test_restricted_hosts or test_model_loading or \
-test_waiting_readers or (test_tree_ and not (test_tree_file_systems or test_tree_fidelity or \
-test_tree_costs or test_tree_listings))"
+test_waiting_readers or test_tree_changes or test_tree_races or test_tree_cuts or \
+test_tree_following or test_tree_xattrs or test_tree_idmaps or \
+(test_tree_permissions and not contained)"
 mount_tests="test_tree_ or test_drives or test_read_path or test_life_cycle or \
 test_waiting_readers or test_reload or test_stats"
 contained_tests="$mount_tests or test_options or test_model_loading or test_read_only or \

@@ -308,6 +308,7 @@ def keep_growing(file):
 
 @pytest.mark.parametrize(**CONTAINED)
 @each("way", path, bound, reopened)
+@pytest.mark.alone
 def test_a_file_that_is_closed_while_it_keeps_growing(rig, site, way, contained):
     case = site.case(contained)
     name = way(rig, case.remote / "file")
