@@ -26,6 +26,7 @@ READS = Unit("reads/s", lambda sample: sample.operations / sample.seconds)
 FILES = replace(READS, name="files/s")
 SHARE_OF_CAT = Unit("x cat", lambda sample: sample.cat_seconds / sample.seconds, is_ratio=True)
 DAEMON_CPU = Unit("ms/GiB", lambda sample: sample.daemon_cpu * 1e3 * GIB / sample.bytes, True)
+OPERATION_CPU = Unit("us each", lambda sample: sample.daemon_cpu * 1e6 / sample.operations, True)
 MACHINE_CPU = Unit("ms/GiB", lambda sample: sample.machine_cpu * 1e3 * GIB / sample.bytes, True)
 
 
@@ -38,6 +39,11 @@ class Row:
     kind: str = "drive"  # what a contender has to offer
     part: str = "large"  # of the data
     goal: Optional[float] = None  # times the best peer, over TCP
+
+    def as_cost(self):
+        """The same workload, measured by the CPU time of server and mount."""
+        return replace(self, unit=OPERATION_CPU if self.unit in (READS, FILES) else DAEMON_CPU,
+                       goal=None)
 
     @property
     def remounts(self):

@@ -65,6 +65,8 @@ def make_parser():
     add("--build", type=Path, action="append", metavar="DIR",
         help="Penstock's build folder (build); repeat to compare")
     add("-o", "--options", action="append", help="Penstock's mount options; repeat to compare")
+    add("--cpu", action="store_true",
+        help="of rows with a mount, measure the CPU time of both ends in place of the speed")
     add("--server-arguments", default="", metavar="WORDS", help="more arguments for penstockd")
     add("--json", type=Path, metavar="FILE", help="write every figure")
     add("--svg", type=Path, metavar="FILE", help="write a chart")
@@ -90,6 +92,8 @@ def parse_arguments():
                                 {name: [name] for name in backings})
     arguments.rows = choose("row", arguments.rows or [transport],
                             GROUPS | {name: [row] for name, row in ROWS.items()})
+    if arguments.cpu:
+        arguments.rows = [row.as_cost() for row in arguments.rows]
 
     products = partial(contenders.products, transport, arguments.build or [ROOT / "build"],
                        arguments.options or [""], arguments.server_arguments)

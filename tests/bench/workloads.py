@@ -108,8 +108,10 @@ class Load:
         command = [*self.command(trial), "--seconds", trial.seconds, *more]
         drop_caches(2 * trial.size)
         with self.company(trial):
+            before = trial.session.cpu_seconds()
             size, operations, seconds = run(*command).split()
-        return Sample(float(seconds), int(size), int(operations))
+            daemon_cpu = trial.session.cpu_seconds() - before
+        return Sample(float(seconds), int(size), int(operations), daemon_cpu)
 
     def measure(self, trial):
         return self.read(trial)
