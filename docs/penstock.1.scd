@@ -108,13 +108,14 @@ within a value. A _SIZE_ is bytes, or ends in K, M, G or T, which are powers of
 
 *attr_timeout*=_SECS_
 	How long names and attributes are trusted. Default: 1. An open sees the
-	server's present contents all the same.
+	server's present contents and permissions all the same.
 
 *immutable*
 	Trusts names, attributes and contents for ever.
 
 *uid*=_N_, *gid*=_N_, *mode*=_OCTAL_
-	The owner and the permission bits to show in place of the server's.
+	The owner and the permission bits to show in place of the server's. With
+	*mode*, ACLs do not count.
 
 *noexec*
 	Forbids running programs from the mount.
