@@ -55,7 +55,7 @@ void access_expire(struct fs *fs, struct node *node, const struct wire_attribute
 	if (!node->parent)
 		fs->root_attributes = *attributes;
 	notify_expire(fs->channel, node_number(node));
-	fs->expired_at = node->expired_at = node->confirming_since = clock_now();
+	node->confirming_since = fs->expired_at = node->expired_at = clock_now();
 }
 
 /* A call from before the last expiry may bring older news than that did. It is refused anyway. */

@@ -38,8 +38,8 @@ struct node {
 	uint64_t references; /* the kernel's lookups, and our calls, handles and children */
 	uint64_t next_in_bucket;
 	uint64_t permissions,
-		expired_at;        /* the only ones that the kernel can hold since that time */
-	uint64_t confirming_since; /* or 0; see access.c */
+		expired_at; /* the only ones that the kernel can hold since that time */
+	_Atomic uint64_t confirming_since;                   /* or 0; see access.c */
 	uint64_t noted_permissions, noted_at, xattr_version; /* of the latest reply to the kernel */
 	uint64_t mending_to;                                 /* see open.c */
 

@@ -56,6 +56,12 @@ static void answer(struct fs_worker *worker, struct kernel_read *asked)
 		node_note_size(asked->node, read->offset + read->received, caller->arrived_at);
 		lock_drop(&fs->tables.lock);
 	}
+	/* The end of an asynchronous one voids replies as a resize does (fuse_aio_complete()). */
+	if (asked->direct && asked->node->confirming_since) {
+		lock_take(&fs->tables.lock);
+		asked->node->permissions = PERMISSIONS_UNKNOWN;
+		lock_drop(&fs->tables.lock);
+	}
 	counter_add(&worker->fetcher.meter.fuse_read_bytes, read->received);
 	reply_parts(fs->channel, caller, read->data, read->part_count);
 }

@@ -256,6 +256,10 @@ static int dev_write(struct channel *channel, const struct iovec *parts, int cou
 			memcpy((char *)message->reply + message->result, parts[i].iov_base,
 			       parts[i].iov_len);
 		}
+		/* Any direct read may be an asynchronous one, whose end is fuse_aio_complete(). */
+		if (message->header.opcode == FUSE_READ && !header->error && count > 1 &&
+		    ((struct fuse_read_in *)message->body)->read_flags && chance_one_in(2))
+			ilookup(message->header.nodeid)->attr_version = ++kernel.attr_version;
 		message->result = header->error ?: message->result;
 		message->answered = true;
 		list_remove(&message->entry);

@@ -19,7 +19,7 @@
 #define FOLDER "live/" MODEL_DIRECTORY
 #define FILE_SIZE_MAX ((MODEL_PAGES - 1) * MODEL_PAGE)
 #define READERS_MAX 6
-#define OPENS_PER_READER 25
+#define OPENS_PER_READER 40
 #define SETTLING_TIME (2 * SECOND)
 
 /* A byte tells which file of that name it is from, and which rewrite of that. It is never 0. */
@@ -45,7 +45,9 @@ static struct source {
 
 static struct scene {
 	unsigned changes_allowed, directory_chmods, readers_left;
+	unsigned bound_rate, most_reads;
 	uint64_t changed_at, longest_pause;
+	uint64_t settling_time; /* a short one is sound here, but can cost an open both its tries */
 	bool callers_seen, calm;
 	struct inode *bound; /* file 0, which is never replaced */
 } scene;
@@ -61,8 +63,9 @@ REPLACE(int, clock_gettime, clockid_t clock, struct timespec *time)
 {
 	if (clock != CLOCK_REALTIME)
 		return original_clock_gettime(clock, time);
-	*time = (struct timespec){ clock_now() > scene.changed_at + SETTLING_TIME ? INT64_MAX / 2
-										  : 0 };
+	*time = (struct timespec){ clock_now() > scene.changed_at + scene.settling_time
+					   ? INT64_MAX / 2
+					   : 0 };
 	return 0;
 }
 
@@ -149,16 +152,24 @@ static void make_change(enum change change, unsigned name)
 
 static void write_on(void *unused)
 {
+	uint64_t chmod_at = 0;
+
 	while (scene.readers_left) {
 		enum change change = chance_one_in(2) ? APPEND : chance_between(0, CHANGES - 1);
+		/* An open that a second chmod overlaps proves nothing about the first. */
+		bool too_soon =
+			change >= CHMOD_FILE && clock_now() < chmod_at + 8 * scene.longest_pause;
 
-		if (scene.changes_allowed & 1U << change)
-			make_change(change, chance_between(0, MODEL_NAMES - 1));
+		if ((scene.changes_allowed & 1U << change) && !too_soon) {
+			make_change(change, chance_one_in(3));
+			chmod_at = change >= CHMOD_FILE ? clock_now() : chmod_at;
+		}
 		if (chance_one_in(20))
 			kernel_shrink();
-		process_sleep(chance_one_in(50)
+		process_sleep(chance_one_in(1000)
 				      ? 3 * SECOND
-				      : 100 * MICROSECOND + chance_scale(scene.longest_pause));
+				      : 100 * MICROSECOND +
+						chance_between(0, scene.longest_pause / 2));
 	}
 }
 
@@ -224,7 +235,8 @@ static void open_and_read(const struct credentials *who, unsigned name, struct i
 		       (!bound && stayed_closed(directory_chmods, scene.directory_chmods)));
 
 	assert((error || !closed) && "an open got past the server's permissions");
-	if (scene.calm || !(scene.changes_allowed & chmods))
+	if (scene.calm ||
+	    (!(scene.changes_allowed & chmods) && scene.settling_time == SETTLING_TIME))
 		assert(error == (closed ? -EACCES : 0) && "an open failed for no reason");
 	assert(!error || error == -ESTALE || (error == -EACCES && !who->owner));
 	opens += !error;
@@ -232,7 +244,7 @@ static void open_and_read(const struct credentials *who, unsigned name, struct i
 	if (error)
 		return;
 	direct_opens += file.direct && fs.options->cache != CACHE_NONE;
-	for (uint64_t reads = chance_scale(12); reads; reads--) {
+	for (uint64_t reads = chance_scale(scene.most_reads); reads; reads--) {
 		if (chance_one_in(3))
 			assert_int_equal(kernel_fstat(who, &file), 0);
 		read_some(who, &file, &promise);
@@ -269,11 +281,11 @@ static void read_on(void *thread)
 	struct credentials who = someone((pid_t)(intptr_t)thread);
 
 	for (unsigned i = 0; i < OPENS_PER_READER; i++) {
-		bool bound = chance_one_in(3);
+		bool bound = chance_one_in(scene.bound_rate);
 
 		open_and_read(&who, bound ? 0 : chance_between(0, MODEL_NAMES - 1),
 			      bound ? scene.bound : NULL);
-		process_sleep(chance_one_in(20) ? SECOND : chance_scale(scene.longest_pause));
+		process_sleep(chance_one_in(100) ? SECOND : chance_scale(scene.longest_pause));
 	}
 	if (!--scene.readers_left)
 		check_calm();
@@ -329,14 +341,18 @@ static void assert_nothing_is_held(void)
 	assert_int_equal(fs.tables.nodes.count, 1);
 }
 
-static void play(unsigned changes_allowed)
+static void play(unsigned changes_allowed, uint64_t settling_time)
 {
 	struct client *client;
 
 	world_begin();
-	scene = (struct scene){ changes_allowed, .readers_left = chance_between(1, READERS_MAX),
+	scene = (struct scene){ changes_allowed,
+				.readers_left = chance_between(2, READERS_MAX),
 				.changed_at = chance_one_in(2) ? clock_now() : 0,
-				.longest_pause = MILLISECOND + chance_scale(50 * MILLISECOND),
+				.longest_pause = MILLISECOND << chance_between(0, 4),
+				.settling_time = settling_time,
+				.most_reads = chance_one_in(2) ? 1 : 12,
+				.bound_rate = chance_between(1, 4),
 				.callers_seen = !chance_one_in(3) };
 	make_sources();
 	host_start((const char *[]){ "--key=key", "--listen=127.0.0.1", "--workers=2",
@@ -348,7 +364,7 @@ static void play(unsigned changes_allowed)
 	kernel_begin(&fs);
 	/* Callers that the mount cannot tell apart are judged rightly only if they do not stall
 	 * long. */
-	processes_begin(chance_scale((scene.callers_seen ? 200 : 10) * MILLISECOND));
+	processes_begin(scene.longest_pause * (scene.callers_seen && chance_one_in(4) ? 16 : 1));
 	process_start(start_all, NULL);
 	processes_end();
 
@@ -362,17 +378,24 @@ static void play(unsigned changes_allowed)
 
 PROPERTY(files_that_grow_or_are_replaced_always_open_and_read_whole, 60)
 {
-	play(1U << APPEND | 1U << REWRITE | 1U << REPLACE_FILE);
+	play(1U << APPEND | 1U << REWRITE | 1U << REPLACE_FILE, SETTLING_TIME);
 }
 
 PROPERTY(cuts_give_no_zeros, 60)
 {
-	play(1U << APPEND | 1U << REWRITE | 1U << CUT);
+	play(1U << APPEND | 1U << REWRITE | 1U << CUT, SETTLING_TIME);
 }
 
-PROPERTY(no_open_gets_past_the_present_permissions, 100)
+PROPERTY(an_open_keeps_no_page_of_an_older_version, 100)
 {
-	play(chance_bits() | 1U << (chance_one_in(2) ? CHMOD_FILE : CHMOD_DIRECTORY));
+	play(1U << REWRITE | chance_one_in(4) << APPEND, 0);
+}
+
+PROPERTY(no_open_gets_past_the_present_permissions, 160)
+{
+	play((chance_one_in(2) ? chance_bits() : 1U << APPEND) |
+		     1U << (chance_one_in(2) ? CHMOD_FILE : CHMOD_DIRECTORY),
+	     SETTLING_TIME);
 }
 
 TEST(every_kind_of_event_was_met)

@@ -26,7 +26,7 @@ static unsigned living;
 
 static uint64_t any_stall(void)
 {
-	return chance_one_in(3) ? chance_scale(stall_limit) : 0;
+	return chance_one_in(4) ? chance_between(0, stall_limit >> chance_between(0, 6)) : 0;
 }
 
 static void enter(void)
