@@ -1,15 +1,16 @@
 /*
- * node->permissions are the only ones that the kernel can have judged by since node->expired_at.
- * Where the server shows others, the node is expired and the open refused with ESTALE;
- *do_filp_open() then walks again, and fuse_permission() fetches the present ones.
+ * Where the server's permissions deny what the kernel may have granted, the node is expired and the
+ * open refused with ESTALE. do_filp_open() then walks again, and fuse_permission() fetches them.
  *
  * Another walk may have been judged before that expiry, and reach us after it:
  *
  *	A: passes the directory                                        OPEN
  *	B:                        OPEN, expiry, ESTALE
  *
- * The kernel does not say when a walk began. So each thread is sent back once after an expiry on
- *its path. Threads that we cannot tell apart are all sent back for a moment after it.
+ * The kernel does not say when a walk began. So for a while after an expiry each thread is sent
+ * back once, unless it is seen to look the directory up. Threads that we cannot tell apart are all
+ * kept waiting, for a shorter while, and then sent back. This has to end, since some callers in the
+ * kernel never try again.
  *
  * A resize voids the reply that brings the new permissions, and the kernel would then judge by the
  * old ones. So none starts until an open has passed again; until then the node is "confirming".
@@ -18,10 +19,12 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "client/fs/resize.h"
 
 #define THREADS_LIMIT (4U << 20) /* the kernel's PID_MAX_LIMIT */
+#define DOUBT_TIME (2 * SECOND)
 #define OUTSIDERS_PAUSE (100 * MILLISECOND)
 
 struct probe {
@@ -50,7 +53,7 @@ unsigned access_flag(const struct fs *fs)
 void access_expire(struct fs *fs, struct node *node, const struct wire_attributes *attributes)
 {
 	assert(lock_held(&fs->tables.lock));
-	node->permissions = attributes->permissions;
+	node_set_permissions(node, attributes);
 	node_note(&fs->tables, node, attributes, NEVER);
 	if (!node->parent)
 		fs->root_attributes = *attributes;
@@ -63,9 +66,12 @@ void access_compare(const struct call *call, struct node *node,
 		    const struct wire_attributes *attributes)
 {
 	assert(lock_held(&call->fs->tables.lock));
-	if (access_flag(call->fs) && node->permissions != attributes->permissions &&
-	    call->waiter.caller.arrived_at > node->expired_at)
+	if (!access_flag(call->fs) || call->waiter.caller.arrived_at <= node->expired_at)
+		return;
+	if (node_grants_more(node, attributes))
 		access_expire(call->fs, node, attributes);
+	else
+		node_set_permissions(node, attributes);
 }
 
 /* A request that arrives by this time may come from a walk that an expiry has overtaken. */
@@ -78,7 +84,7 @@ static uint64_t doubtful_until(const struct fs *fs, const struct node *node, pid
 		latest = MAX(latest, node->expired_at);
 	if (!latest || !thread)
 		return latest ? latest + OUTSIDERS_PAUSE : 0;
-	return fs->sent_back_at[thread % THREADS_LIMIT] >= latest ? latest : NEVER;
+	return fs->sent_back_at[thread % THREADS_LIMIT] >= latest ? latest : latest + DOUBT_TIME;
 }
 
 bool access_is_fresh(const struct fs *fs, const struct node *node, const struct caller *caller)
@@ -120,20 +126,21 @@ static void probed(struct request *request)
 	struct probe *probe = container_of(request, struct probe, request);
 	struct call *call = request->context;
 	struct fs *fs = call->fs;
+	bool found = !request->error && S_ISDIR(request->reply.attributes.mode);
 
 	lock_take(&fs->tables.lock);
-	if (!request->error)
+	if (found)
 		access_compare(call, probe->node, &request->reply.attributes);
-	if (!request->error && !probe->node->parent)
+	if (found && !probe->node->parent)
 		fs->above_root = request->reply.path_permissions;
 	lock_drop(&fs->tables.lock);
-	call->access.passed &= !request->error;
+	call->access.passed &= found;
 	free(probe);
 	if (!--call->access.probes)
 		call_resume(call);
 }
 
-/* The fold does not say which directory differs, so each is looked up. */
+/* The fold does not say which directory differs, so each is looked up, whatever is there now. */
 static void probe_all(struct call *call)
 {
 	const struct tables *tables = &call->fs->tables;
@@ -147,11 +154,10 @@ static void probe_all(struct call *call)
 			break;
 		node_path(tables, node, NULL, probe->path);
 		probe->node = node;
-		probe->request = request_about(node, WIRE_LOOKUP, probe->path);
-		probe->request.flags |= node->parent ? 0 : WIRE_WALK;
-		probe->request.abandoned = &call->waiter.abandoned;
-		probe->request.done = probed;
-		probe->request.context = call;
+		probe->request =
+			(struct request){ WIRE_LOOKUP,         node->parent ? 0 : WIRE_WALK,
+					  .path = probe->path, .abandoned = &call->waiter.abandoned,
+					  .done = probed,      .context = call };
 		call->access.probes++;
 		queue_submit(call->worker->fetcher.queue, &probe->request);
 	}
@@ -172,14 +178,15 @@ static uint64_t fold(const struct fs *fs, const struct node *node)
 	return wire_fold_permissions(above, node->permissions);
 }
 
-static void check(struct call *call, struct node *parent, call_step *then)
+void access_check(struct call *call, struct node *parent, call_step *then)
 {
 	struct fs *fs = call->fs;
 	bool same;
 
 	call->access = (typeof(call->access)){ .then = then, .from = parent, .passed = then };
 	lock_take(&fs->tables.lock);
-	same = !parent || fold(fs, parent) == call->request.reply.path_permissions;
+	same = !parent || !access_flag(fs) ||
+	       fold(fs, parent) == call->request.reply.path_permissions;
 	lock_drop(&fs->tables.lock);
 	if (same)
 		decide(call);
@@ -187,18 +194,34 @@ static void check(struct call *call, struct node *parent, call_step *then)
 		probe_all(call);
 }
 
-void access_check(struct call *call, struct node *parent, call_step *then)
-{
-	if (access_flag(call->fs))
-		check(call, parent, then);
-	else
-		then(call);
-}
-
 void access_fail(struct call *call, struct node *parent, int error)
 {
-	if (error == -ESTALE && access_flag(call->fs))
-		check(call, parent, NULL);
+	if (error == -ESTALE)
+		access_check(call, parent, NULL);
 	else
 		call_fail(call, error);
+}
+
+void access_enter(struct call *call, const char *name, call_step *then)
+{
+	const struct wire_attributes *attributes = &call->request.reply.attributes;
+	const struct caller *caller = &call->waiter.caller;
+	struct fs *fs = call->fs;
+	uint64_t until = 0;
+	struct node *node;
+
+	lock_take(&fs->tables.lock);
+	node = node_named(&fs->tables, call->node, name);
+	if (node && node_has_version(node, attributes)) {
+		access_compare(call, node, attributes);
+		if (access_is_fresh(fs, call->node, caller))
+			until = doubtful_until(fs, node, caller->thread);
+	}
+	if (caller->thread && until >= caller->arrived_at)
+		fs->sent_back_at[caller->thread % THREADS_LIMIT] = clock_now();
+	lock_drop(&fs->tables.lock);
+	if (!caller->thread && until >= caller->arrived_at)
+		call_sleep(call, until + 1, then);
+	else
+		then(call);
 }

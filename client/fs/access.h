@@ -26,3 +26,8 @@ bool access_is_fresh(const struct fs *fs, const struct node *node, const struct 
 void access_check(struct call *call, struct node *parent, call_step *then);
 /* Answers @error. The kernel tries again after ESTALE, but only once: so all is put right first. */
 void access_fail(struct call *call, struct node *parent, int error);
+/*
+ * The caller looks up the directory @name, which the kernel holds. It will be judged for that only
+ * afterwards, so new permissions there need not cost it a try. Goes on with @then.
+ */
+void access_enter(struct call *call, const char *name, call_step *then);

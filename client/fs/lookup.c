@@ -46,6 +46,7 @@ static void reply_entry(struct call *call)
 
 static void found(struct call *call)
 {
+	const struct lookup_call *lookup = (struct lookup_call *)call;
 	struct fs *fs = call->fs;
 	struct request *request = &call->request;
 	int error = request->error;
@@ -62,16 +63,13 @@ static void found(struct call *call)
 			   sizeof(struct fuse_entry_out));
 	} else if (error) {
 		access_fail(call, call->node, error);
-	} else if (S_ISDIR(request->reply.attributes.mode) &&
-		   !((struct lookup_call *)call)->known) {
-		/*
-		 * chdir() sends no request, so this is the last chance to keep somebody out. For a
-		 * name that it holds, fuse_dentry_revalidate() would swallow the ESTALE and walk
-		 * on.
-		 */
-		access_check(call, call->node, reply_entry);
-	} else {
+	} else if (!S_ISDIR(request->reply.attributes.mode)) {
 		reply_entry(call);
+	} else if (lookup->known) { /* fuse_dentry_revalidate() would swallow an ESTALE, and walk on
+				     */
+		access_enter(call, lookup->name, reply_entry);
+	} else { /* chdir() sends no request, so this is the last chance to keep somebody out */
+		access_check(call, call->node, reply_entry);
 	}
 }
 

@@ -9,6 +9,7 @@
 #include "proto/base/hash.h"
 
 #define FIRST_BUCKETS 1024
+#define READ_AND_SEARCH 0555
 
 _Static_assert(sizeof(struct node) + WIRE_NAME_MAX < TABLE_RECORD_MAX, "a node is one record");
 
@@ -130,6 +131,40 @@ struct node *node_named(const struct tables *tables, const struct node *parent, 
 	return node;
 }
 
+static struct grant grant_of(const struct wire_attributes *attributes)
+{
+	return (struct grant){ attributes->owner, attributes->group,
+			       attributes->mode & READ_AND_SEARCH,
+			       attributes->flags & WIRE_HAS_ACL };
+}
+
+static struct grant grant_of_both(struct grant one, struct grant other)
+{
+	one.unclear |= other.unclear || one.owner != other.owner || one.group != other.group;
+	one.bits |= other.bits;
+	return one;
+}
+
+void node_set_permissions(struct node *node, const struct wire_attributes *attributes)
+{
+	node->permissions = attributes->permissions;
+	node->granted = grant_of(attributes);
+}
+
+void node_doubt_permissions(struct node *node)
+{
+	node->permissions = 0;
+	node->granted.unclear = true;
+}
+
+bool node_grants_more(const struct node *node, const struct wire_attributes *attributes)
+{
+	struct grant both = grant_of_both(node->granted, grant_of(attributes));
+
+	return node->permissions != attributes->permissions &&
+	       (both.unclear || both.bits != grant_of(attributes).bits);
+}
+
 void node_note(struct tables *tables, struct node *node, const struct wire_attributes *attributes,
 	       uint64_t asked_at)
 {
@@ -141,7 +176,8 @@ void node_note(struct tables *tables, struct node *node, const struct wire_attri
 	if (asked_at <= node->expired_at)
 		return;
 	if (node->permissions != attributes->permissions)
-		node->permissions = PERMISSIONS_UNKNOWN;
+		node->permissions = 0;
+	node->granted = grant_of_both(node->granted, grant_of(attributes));
 	node->noted_permissions = attributes->permissions;
 	node->noted_at = asked_at == NEVER ? node->noted_at : asked_at;
 	node->has_xattrs = attributes->flags & WIRE_HAS_XATTRS;
@@ -176,7 +212,7 @@ static struct node *create(struct tables *tables, uint64_t parent, const char *n
 	node->version = version_of(attributes);
 	node->type = attributes->mode & S_IFMT;
 	node->drive = attributes->flags & WIRE_DRIVE;
-	node->permissions = attributes->permissions;
+	node_set_permissions(node, attributes);
 	node->has_xattrs = attributes->flags & WIRE_HAS_XATTRS;
 	node->has_acl = attributes->flags & WIRE_HAS_ACL;
 	node->told = attributes->size;

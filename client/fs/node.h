@@ -11,7 +11,6 @@
 #include "proto/wire.h"
 
 #define ROOT_NODE 1
-#define PERMISSIONS_UNKNOWN 0
 
 struct node {
 	struct record record;
@@ -27,30 +26,37 @@ struct node {
 	bool outdated : 1; /* the server has shown another version */
 	bool refused : 1;  /* an open was sent back for that, to look the name up again */
 	bool has_xattrs : 1, has_acl : 1;
-
-	bool resizing : 1; /* see resize.c, also for the next three */
-	atomic_bool cut;
+	bool resizing : 1;
 	atomic_bool name_cached; /* the kernel may open it without a lookup */
-	atomic_bool opened;
-	_Atomic uint64_t readable;
-	uint64_t told;
-	_Atomic uint64_t size, size_at; /* the latest that the server has shown, and when */
-	uint64_t references; /* the kernel's lookups, and our calls, handles and children */
+	uint64_t references;     /* the kernel's lookups, and our calls, handles and children */
 	uint64_t next_in_bucket;
-	uint64_t permissions,
-		expired_at; /* the only ones that the kernel can hold since that time */
-	_Atomic uint64_t confirming_since;                   /* or 0; see access.c */
 	uint64_t noted_permissions, noted_at, xattr_version; /* of the latest reply to the kernel */
-	uint64_t mending_to;                                 /* see open.c */
+
+	/* Likewise; see access.c. */
+	uint64_t permissions; /* the server's, as last found to cover all that is granted */
+	uint64_t expired_at;
+	_Atomic uint64_t confirming_since; /* or 0 */
+	struct grant {
+		uint32_t owner, group;
+		uint16_t bits;
+		bool unclear; /* it takes an ACL, or several owners, to say */
+	} granted;            /* by any permissions that the kernel has heard since the expiry */
+
+	/* Likewise; see resize.c. */
+	atomic_bool cut;
+	_Atomic uint64_t size, size_at; /* the latest that the server has shown, and when */
+	_Atomic uint64_t readable;
+	uint64_t told, mending_to;
 
 	/* Under the open lock; see open.c. */
 	_Atomic uint64_t pages_version, dropper;
 	atomic_uint opens;
+	atomic_bool may_have_pages;
 
 	/* Guesses. */
-	_Atomic pid_t withheld_from; /* a directory: who last got names in it without attributes */
-	_Atomic uint8_t files_read_whole; /* a directory: how many in a row */
 	atomic_bool unreadable;           /* a file: in part, so it no longer comes with its open */
+	_Atomic uint8_t files_read_whole; /* a directory: how many in a row */
+	_Atomic pid_t withheld_from; /* a directory: who last got names in it without attributes */
 	char name[];
 };
 
@@ -101,6 +107,12 @@ void node_note(struct tables *tables, struct node *node, const struct wire_attri
 	       uint64_t asked_at);
 /* Needs the lock. The server has shown @size in answer to a request of @sent_at. */
 void node_note_size(struct node *node, uint64_t size, uint64_t sent_at);
+/* Needs the lock. From now on the kernel grants no more than @attributes do. */
+void node_set_permissions(struct node *node, const struct wire_attributes *attributes);
+/* Needs the lock. The kernel may have missed a reply, so nothing is known of what it grants. */
+void node_doubt_permissions(struct node *node);
+/* Needs the lock. Whether @attributes deny anybody what the kernel may have granted. */
+bool node_grants_more(const struct node *node, const struct wire_attributes *attributes);
 bool node_has_version(const struct node *node, const struct wire_attributes *attributes);
 void node_hold(struct tables *tables, struct node *node);
 void node_release(struct tables *tables, struct node *node, uint64_t references);

@@ -137,7 +137,7 @@ static bool keeps_pages(struct fs *fs, struct open_call *call, struct handle *ha
 	struct open_node *open = node_local(&fs->tables, node)->open;
 	uint64_t version =
 		call->attributes.flags & WIRE_SETTLED ? wire_version(&call->attributes) : 0;
-	bool first = !atomic_exchange(&node->opened, true);
+	bool first = !atomic_exchange(&node->may_have_pages, true);
 
 	*cold = first || (!fs->options->immutable &&
 			  (!version || version != node->pages_version || node->dropper));
@@ -261,6 +261,8 @@ static void check_changed(struct call *base)
 	if (may_mend(fs, call) && node->mending_to != wire_version(&call->attributes)) {
 		node->mending_to = wire_version(&call->attributes);
 		access_expire(fs, node, &call->attributes);
+	} else if (look_again && node->cut) { /* so are all others who have come by the name */
+		access_expire(fs, node, &call->attributes);
 	}
 	lock_drop(&fs->tables.lock);
 	lock_drop(open_lock(fs, node));
@@ -342,7 +344,7 @@ void fs_open(struct fs_worker *worker, const struct caller *caller, struct node 
 		call->call.claim.slot = lookup->claim.slot;
 		lookup->claim.slot = NULL;
 		answered(&call->call);
-	} else if (call && fs->options->immutable && node->opened) {
+	} else if (call && fs->options->immutable && node->may_have_pages) {
 		grant(&call->call);
 	} else if (call) {
 		ask(call);

@@ -59,7 +59,7 @@ static void answer(struct fs_worker *worker, struct kernel_read *asked)
 	/* The end of an asynchronous one voids replies as a resize does (fuse_aio_complete()). */
 	if (asked->direct && asked->node->confirming_since) {
 		lock_take(&fs->tables.lock);
-		asked->node->permissions = PERMISSIONS_UNKNOWN;
+		node_doubt_permissions(asked->node);
 		lock_drop(&fs->tables.lock);
 	}
 	counter_add(&worker->fetcher.meter.fuse_read_bytes, read->received);

@@ -38,6 +38,7 @@ static void grow(struct fs *fs, struct node *node, uint64_t size, const struct r
 
 	lock_take(open_lock(fs, node));
 	old_end = atomic_exchange(&node->readable, size);
+	node->may_have_pages = true; /* that byte may be all of its page */
 	node->pages_version = 0;
 	lock_drop(open_lock(fs, node));
 	notify_drop_pages(fs->channel, node_number(node), old_end);
@@ -128,7 +129,7 @@ static enum move choose_move(struct fs *fs, struct call *call)
 	if (node->resizing)
 		return MOVE_WAIT;
 	if (node->confirming_since)
-		node->permissions = PERMISSIONS_UNKNOWN;
+		node_doubt_permissions(node);
 	node->confirming_since = 0;
 	node->resizing = node->outdated = true;
 	fs->resizes++;

@@ -130,6 +130,9 @@ static void make_change(enum change change, unsigned name)
 
 	if (change == APPEND) {
 		source->size += chance_scale(MIN(FILE_SIZE_MAX - source->size, 2 * MODEL_PAGE));
+		if (chance_one_in(4)) /* one byte in its last page */
+			source->size =
+				MAX(from, round_down(source->size, MODEL_PAGE) % FILE_SIZE_MAX + 1);
 	} else if (change == REWRITE && source->rewrite < 15) {
 		source->rewrite++;
 		from = 0;
@@ -283,8 +286,11 @@ static void read_on(void *thread)
 	for (unsigned i = 0; i < OPENS_PER_READER; i++) {
 		bool bound = chance_one_in(scene.bound_rate);
 
-		open_and_read(&who, bound ? 0 : chance_between(0, MODEL_NAMES - 1),
-			      bound ? scene.bound : NULL);
+		if (chance_one_in(4))
+			kernel_fstat(&who, &(struct open_file){ scene.bound });
+		else
+			open_and_read(&who, bound ? 0 : chance_between(0, MODEL_NAMES - 1),
+				      bound ? scene.bound : NULL);
 		process_sleep(chance_one_in(100) ? SECOND : chance_scale(scene.longest_pause));
 	}
 	if (!--scene.readers_left)
