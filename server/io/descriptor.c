@@ -17,6 +17,7 @@
 #define USUAL_ALIGNMENT 4096
 #define EVICTION_BATCH 256
 #define FIRST_CAPACITY 8192
+#define FIRST_RENEWAL_TIME (10 * SECOND) /* at the most, from the open */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct descriptor *table;
@@ -24,7 +25,7 @@ static struct descriptor *table;
 static struct list unrenewed = { &unrenewed, &unrenewed }, renewed = { &renewed, &renewed };
 static atomic_uint table_limit;
 static atomic_uint capacity; /* so many fit without the kernel's own table having to grow */
-static _Atomic uint64_t let_go;
+static _Atomic uint64_t let_go, crowded_until;
 static int own_descriptors; /* /proc/self/fd: walking there costs as much as the rest of an open */
 
 /* With threads running, each doubling of the kernel's table waits for RCU, as no worker may. */
@@ -134,17 +135,23 @@ static unsigned evict(struct list *list, unsigned most, uint64_t before)
 	return count;
 }
 
+static void report_crowding(void)
+{
+	log_unless_repeated(
+		"too many open files, so closing some that clients have open; their "
+		"reads fail if they are renamed or deleted; raise the limit of open files");
+}
+
 /* Many at a time, so that the next opens need not come to the pool; but no renewed one in vain. */
 static bool make_room(void)
 {
+	crowded_until = clock_now() + FIRST_RENEWAL_TIME;
 	if (evict(&unrenewed, MIN(EVICTION_BATCH, howmany(table_limit, 4)), NEVER))
 		return true;
 	if (!evict(&renewed, 1, NEVER))
 		return false;
 	let_go++;
-	log_unless_repeated(
-		"too many open files, so closing some that clients have open; their "
-		"reads fail if they are renamed or deleted; raise the limit of open files");
+	report_crowding();
 	return true;
 }
 
@@ -194,6 +201,9 @@ uint64_t descriptors_renew(const struct wire_identity *identities, unsigned coun
 		}
 	}
 	pthread_mutex_unlock(&lock);
+	/* Only now does it show that a file which went before its first renewal was open. */
+	if (missing && clock_now() < crowded_until)
+		report_crowding();
 	return missing;
 }
 

@@ -1,6 +1,7 @@
 """The server does not rely on the client's manners, and both ends notice a stranger's version."""
 
 import socket
+import struct
 
 import pytest
 
@@ -10,7 +11,7 @@ from support.data import pattern, write_pattern
 from support.machine import ADDRESS
 from support.speaker import READ, SHOW_STREAMS, Speaker
 from support.waiting import wait_for
-from support.wire import Peer, versions
+from support.wire import WINDOW, Peer, versions
 
 pytestmark = pytest.mark.one_kernel
 
@@ -88,3 +89,16 @@ def test_the_client_refuses_a_server_of_another_version(rig, server):
         rig.fork(answer)
         arguments = rig.client_arguments(server, port=listener.getsockname()[1], transport="tcp")
         assert_refused(rig.try_mount(*arguments), 1, "version", "900", "upgrade")
+
+
+def test_a_mount_refuses_a_server_without_its_capabilities(rig, server):
+    with socket.create_server((ADDRESS, free_port())) as listener:
+        def answer():
+            with Peer(listener.accept()[0]) as peer:
+                peer.receive()
+                peer.send(versions(1, 1) + struct.pack("<HH48x", 1, WINDOW))
+                peer.receive()
+
+        rig.fork(answer)
+        arguments = rig.client_arguments(server, port=listener.getsockname()[1], transport="tcp")
+        assert_refused(rig.try_mount(*arguments), 1, "too old", "upgrade the server")

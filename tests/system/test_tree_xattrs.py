@@ -147,7 +147,9 @@ def test_an_open_file_keeps_its_attributes_when_another_takes_its_name(rig, tree
 def test_trusted_attributes_are_for_root(rig, server, contained):
     remote = rig.mount(server, "/tree", contained=contained) / "folder/file"
     assert os.getxattr(remote, "trusted.note") == b"root's"
-    assert ("trusted.note" in os.listxattr(remote)) == (not contained)
+    # A kernel that has ID mapping for FUSE does not tell the mount who asks.
+    knows_user = not contained or os.uname().release.startswith("6.1.")
+    assert ("trusted.note" in os.listxattr(remote)) == knows_user
     with as_user(STRANGER):
         names = os.listxattr(remote)
         with fails_with(errno.ENODATA):
