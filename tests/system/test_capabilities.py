@@ -456,8 +456,11 @@ def test_a_full_table_lets_go_of_renewed_files_last(rig, tree):
     held = [client.open(path).identity for path in paths[:100]]
     assert not client.renew(held)
     others = [client.open(path).identity for path in paths[100:]]
-    assert not client.renew(held + others[-1:]) and client.renew(others[:1])
+    assert not client.renew(held + others[-1:])
     assert "too many open files" not in server.log()
+    # A renewal shows that a file which was let go is still open.
+    assert client.renew(others[:1])
+    assert "too many open files" in server.log()
 
     for path in paths[100:140]:
         assert not client.renew([client.open(path).identity])

@@ -1,5 +1,6 @@
 """The server does not rely on the client's manners, and both ends notice a stranger's version."""
 
+import hmac
 import socket
 import struct
 
@@ -95,8 +96,13 @@ def test_a_mount_refuses_a_server_without_its_capabilities(rig, server):
     with socket.create_server((ADDRESS, free_port())) as listener:
         def answer():
             with Peer(listener.accept()[0]) as peer:
+                hello = peer.receive()[0]
+                challenge = versions(1, 1) + struct.pack("<HH48x", 1, WINDOW)
+                peer.send(challenge)
                 peer.receive()
-                peer.send(versions(1, 1) + struct.pack("<HH48x", 1, WINDOW))
+                proved = b"penstock server\0" + hello + challenge
+                key = bytes.fromhex(server.key.read_text())
+                peer.send(bytes(2) + hmac.digest(key, proved, "sha256"))
                 peer.receive()
 
         rig.fork(answer)
