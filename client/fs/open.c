@@ -34,10 +34,10 @@ void open_count_read(struct fs_worker *worker, const struct caller *caller, stru
 		     const struct cache_file *file, ssize_t result)
 {
 	uint64_t now = clock_after(caller->arrived_at, worker->loop.now);
-	uid_t user = caller->user;
+	uid_t user = caller->user == USER_UNKNOWN ? atomic_load(&handle->user) : caller->user;
 
-	if (user == USER_UNKNOWN && (user = handle->user) == USER_UNKNOWN)
-		user = handle->user = caller_user(caller);
+	if (user == USER_UNKNOWN)
+		handle->user = user = caller_user(caller);
 	meter_served(&worker->fetcher.meter, &file->label, caller->thread, user,
 		     &(struct outcome){ MAX(result, 0), now - caller->arrived_at, result < 0 },
 		     now);

@@ -62,7 +62,7 @@ static void answer(struct fs *fs, const struct caller *caller, const char *name,
 
 	for (; size && (length = wire_decode_xattr(records, size, &xattr)) > 0; size -= length) {
 		records += length;
-		if (xattr.name_length == strlen(name) &&
+		if (!names && xattr.name_length == strlen(name) &&
 		    !memcmp(xattr.name, name, xattr.name_length)) {
 			reply_value(fs, caller, room, xattr.value, xattr.value_length);
 			return;

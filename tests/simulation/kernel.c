@@ -361,7 +361,9 @@ static int walk_component(const struct credentials *who, struct inode *parent,
 			dentry->inode = *found;
 			dentry->in_lookup = false;
 			processes_wake();
-			return result < 0 ? (int)result : !++(*found)->users;
+			if (*found)
+				(*found)->users++;
+			return *found ? 0 : (int)result ?: -EIO;
 		}
 		if (result > 0 && known->node == entry.nodeid) {
 			iput(known);
@@ -395,12 +397,13 @@ static int path_lookup(const struct credentials *who, unsigned name, bool second
 static int path_openat(const struct credentials *who, unsigned name, struct inode *bound,
 		       bool second_try, struct open_file *file)
 {
-	struct fuse_open_out out;
+	struct fuse_open_out out = {};
 	struct inode *inode = bound;
-	ssize_t result = bound ? !++bound->users : path_lookup(who, name, second_try, &inode);
+	ssize_t result = bound ? 0 : path_lookup(who, name, second_try, &inode);
 
 	if (result)
 		return (int)result;
+	inode->users += bound != NULL;
 	result = permission(who, inode, S_IROTH)
 			 ?: simple_request(who, FUSE_OPEN, inode->node, &(struct fuse_open_in){},
 					   sizeof(struct fuse_open_in), &out, sizeof(out));

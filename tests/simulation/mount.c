@@ -100,7 +100,7 @@ static void write_source(unsigned name, uint64_t from)
 	static time_t stamp;
 	const struct source *source = &sources[name];
 	char path[32], *data = malloc(FILE_SIZE_MAX);
-	struct timespec times[2] = { { ++stamp }, { stamp } };
+	struct timespec times[2] = { { 0 }, { ++stamp } };
 	int fd;
 
 	snprintf(path, sizeof(path), FOLDER "/%u", name);
