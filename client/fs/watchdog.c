@@ -40,7 +40,7 @@ int watchdog_init(struct watchdog *watchdog, struct channel *channel, unsigned l
 	struct waiting_list *lists = calloc(list_count, sizeof(*lists));
 
 	*watchdog = (struct watchdog){ channel, lists, lists ? list_count : 0, timeout };
-	for (unsigned i = 0; i < watchdog->list_count; i++) {
+	for (unsigned i = 0; lists && i < list_count; i++) {
 		lock_init(&lists[i].lock, LOCK_WATCHDOG);
 		list_init(&lists[i].waiters);
 	}
