@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 /* While a run's bulk reads wait, the server or the wire sets its speed: spinning is waste. */
+#define BULK_READ (128 * KIB)
 #define BULK_WAIT_MEMORY (2 * MILLISECOND)
 
 struct cache_file *cache_file_create(const struct wire_identity *identity, const char *path)

@@ -7,8 +7,6 @@
 #include "client/cache/prefetch.h"
 
 #define READ_PARTS_MAX 4
-/* From here on a read costs more in copying than in waking up. */
-#define BULK_READ (128 * KIB)
 
 /* One thread's way to the server. */
 struct fetcher {

@@ -21,7 +21,6 @@ struct mount {
 	struct device device;
 	struct fuse_session *session;
 	struct threads threads;
-	bool last_is_spare;
 
 	/* The main thread's. */
 	struct loop loop;
@@ -60,9 +59,7 @@ static int serve(struct mount *mount, const char *directory, void (*ready)(void)
 	loop_watch(&mount->loop, &mount->signals, EPOLLIN);
 
 	error = kernel_mount(&mount->session, &mount->device, &mount->fs, directory, failure);
-	error = error
-			?: threads_start(&mount->threads, &mount->fs, mount->device.fd,
-					 mount->last_is_spare, failure);
+	error = error ?: threads_start(&mount->threads, &mount->fs, mount->device.fd, failure);
 	if (!error) {
 		ready();
 		loop_defer(&mount->loop, &mount->watchdog.task);
@@ -100,13 +97,9 @@ int mount_run(struct client *client, const char *directory, void (*ready)(void),
 	mount->fs.kernel_judges = !geteuid();
 
 	error = mount_point_check(directory, client->source, real, failure);
-	error = error
-			?: fs_init(&mount->fs,
-				   threads_choose(&client->options, &mount->last_is_spare),
-				   failure);
+	error = error ?: fs_init(&mount->fs, threads_choose(&client->options), failure);
 	error = error ?: serve(mount, real, ready, failure);
 	fs_destroy(&mount->fs);
-	threads_destroy(&mount->threads);
 	loop_destroy(&mount->loop);
 	free(mount);
 	return error;

@@ -32,7 +32,7 @@ def test_with_one_cores_worth_of_time_there_is_one_worker_and_no_spinning(rig, i
     prepare = (Cgroup(rig, quota=1.5).enter if limit == "quota"
                else lambda: os.sched_setaffinity(0, CPUS[:1]))
     server = rig.serve(image, prepare=prepare)
-    mount = rig.mount(server, how={"prepare": prepare})
+    mount = rig.mount(server, how={"prepare": prepare}, threads=None)
     read_in_small_steps(mount)
     assert server_stats(server)["workers"] == mount.stats()["threads"] == 1
     assert mount.counter("polls") == 0
@@ -44,8 +44,9 @@ def test_with_one_cores_worth_of_time_there_is_one_worker_and_no_spinning(rig, i
 
 
 @needs_two_cpus
+@pytest.mark.host  # the guest is too slow for spinning to pay
 def test_a_high_weight_is_no_limit(rig, image):
     group = Cgroup(rig, weight=10000)
     mount = rig.mount(rig.serve(image, prepare=group.enter), how={"prepare": group.enter})
     read_in_small_steps(mount)
-    assert mount.stats()["threads"] >= 2
+    assert mount.counter("polls") > 0

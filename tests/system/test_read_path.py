@@ -10,7 +10,6 @@ import pytest
 from support.data import assert_pattern, open_raw, read_at, read_range, sparse_file, write_pattern
 from support.machine import GIB, KIB, MIB, scaled
 from support.processes import run
-from support.waiting import wait_for
 
 SIZE = scaled(32, 8) * MIB
 
@@ -95,27 +94,6 @@ def test_a_stream_moves_each_byte_once_in_1_mib_requests(mount):
     assert growth["read_bytes"] == SIZE
     assert growth["reads"] == SIZE // MIB
     assert growth["fuse_requests"] <= SIZE // MIB + 12
-
-
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
-@pytest.mark.one_kernel
-@pytest.mark.alone
-def test_on_two_cores_the_second_worker_wakes_for_large_reads_only(rig, mount):
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    small = rig.mount(mount.server, how={"prepare": lambda: os.sched_setaffinity(0, cores)})
-
-    def watches_requests():
-        device, = (link.name for link in small.proc("fd").iterdir()
-                   if os.path.realpath(link) == "/dev/fuse")
-        return sum(bool(re.search(rf"^tfd: +{device} ", info.read_text(), re.M))
-                   for info in small.proc("fdinfo").iterdir()) == 2
-
-    read_range(small / "image", 4 * KIB)
-    assert not watches_requests()
-    reader = rig.spawn("sh", "-c", 'while cat "$0"; do :; done >/dev/null 2>&1', small / "image")
-    wait_for(watches_requests, "the second worker to join")
-    reader.kill()
-    wait_for(lambda: not watches_requests(), "it to leave")
 
 
 def test_a_random_4_kib_read_moves_4_kib(mount):

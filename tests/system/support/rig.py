@@ -198,6 +198,8 @@ class Rig:
         how = {"contained": contained, **(how or {})}
         if "depth" not in options:
             options.setdefault("memory", BUFFERS)
+        if "cpus" not in options:  # a small machine's default is one, which would hide races
+            options.setdefault("threads", 2)
         source, options = self._reach(server, path, options)
         mount = self._start(Mount(self, source, self.mount_point(at, how.get("user", 0)),
                                   options, **how))
