@@ -184,6 +184,8 @@ static int take_verdict(struct connection *connection, const void *message, size
 	if (client->needs & ~connection->capabilities)
 		return fail(failure, -EPROTONOSUPPORT,
 			    "the server is too old for this client; upgrade the server");
+	if (link_allow_writes(connection->link))
+		return fail(failure, -EIO, "the RDMA device does not let the server write");
 	if (make_tags(connection))
 		return fail(failure, -ENOMEM, "out of memory");
 	if (client_connection_up(client, connection->route, connection->kind, &connection->instance,

@@ -129,6 +129,11 @@ void link_drop_frame(struct link *link, struct link_frame *frame)
 	free(frame);
 }
 
+int link_allow_writes(struct link *link)
+{
+	return link->transport->allow_writes ? link->transport->allow_writes(link) : 0;
+}
+
 void link_expose(struct link *link, int region, const void *buffer, uint32_t *key,
 		 uint64_t *address)
 {

@@ -107,6 +107,9 @@ int link_accept(struct link *link, const struct link_owner *owner, struct failur
 void link_send(struct link *link, const void *message, size_t size,
 	       const struct link_payload *payload);
 
+/* Lets the peer of a dialled link write to our memory. Until then, a write breaks the link. */
+int link_allow_writes(struct link *link);
+
 /* Names a buffer in @region of our memory to the peer. Both are 0 over TCP, which needs neither. */
 void link_expose(struct link *link, int region, const void *buffer, uint32_t *key,
 		 uint64_t *address);

@@ -68,7 +68,17 @@ static int establish(struct rdma_link *rdma, struct failure *failure)
 	parameters = parameters_with(&little_window);
 	if ((rdma->dialled ? rdma_connect : rdma_accept)(rdma->id, &parameters))
 		return fail(failure, -errno, "%m");
+	rdma_gate_withhold(rdma);
 	return 0;
+}
+
+static void finish_dial(struct link *link, unsigned peer_window)
+{
+	link->window = MIN(link->window, peer_window);
+	if (link->window < LINK_WINDOW_MIN)
+		link_fail(link, -EPROTO, "it is not a Penstock server");
+	else
+		link->owner.events->connected(link);
 }
 
 static void handle_event(struct rdma_link *rdma, enum rdma_cm_event_type type, unsigned peer_window)
@@ -88,14 +98,16 @@ static void handle_event(struct rdma_link *rdma, enum rdma_cm_event_type type, u
 		if (error)
 			link_fail(link, error, "%s", failure.text);
 		break;
-	case RDMA_CM_EVENT_ESTABLISHED:
-		if (!rdma->dialled)
-			break;
-		link->window = MIN(link->window, peer_window);
-		if (link->window < LINK_WINDOW_MIN)
-			link_fail(link, -EPROTO, "it is not a Penstock server");
+	case RDMA_CM_EVENT_CONNECT_RESPONSE:
+		error = rdma_gate_establish(rdma);
+		if (error)
+			link_fail(link, error, "cannot start the queue pair: %s", strerror(-error));
 		else
-			link->owner.events->connected(link);
+			finish_dial(link, peer_window);
+		break;
+	case RDMA_CM_EVENT_ESTABLISHED:
+		if (rdma->dialled) /* over iWARP */
+			finish_dial(link, peer_window);
 		break;
 	case RDMA_CM_EVENT_DISCONNECTED:
 		/* The peer's last words may still be in the completion queue. */
@@ -182,6 +194,7 @@ static void close_link(struct link *link)
 	struct rdma_link *rdma = to_rdma(link);
 
 	loop_watch(link->owner.loop, &rdma->channel_watch, 0);
+	rdma_gate_give_back(rdma);
 	if (rdma->id && rdma->id->qp)
 		rdma_disconnect(rdma->id);
 	rdma_queue_destroy(rdma);
@@ -277,6 +290,7 @@ const struct link_transport rdma_transport = {
 	.accept = accept_link,
 	.flush = rdma_queue_flush,
 	.close = close_link,
+	.allow_writes = rdma_gate_open,
 	.remote_key = remote_key,
 	.object_size = sizeof(struct rdma_link),
 	/* A millisecond of a 100 Gb/s link, since a payload is lent until the peer has it. */

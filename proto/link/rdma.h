@@ -25,6 +25,7 @@ struct rdma_link {
 	struct rdma_cm_id *id;
 	struct watch channel_watch;
 	bool dialled;
+	struct ibv_qp *withheld; /* from the id, while it connects */
 
 	struct rdma_domain *domain;
 	struct ibv_comp_channel *notifications;
@@ -58,6 +59,12 @@ void rdma_domain_put(struct rdma_domain *domain);
 int rdma_device_node(struct ibv_context *device);
 /* Describes errno after a verb that pins @size bytes has failed. */
 int rdma_explain(struct failure *failure, const char *action, size_t size);
+
+/* rdma_gate.c: withhold after rdma_connect(), then establish at the response or give back. */
+void rdma_gate_withhold(struct rdma_link *rdma);
+int rdma_gate_establish(struct rdma_link *rdma);
+void rdma_gate_give_back(struct rdma_link *rdma);
+int rdma_gate_open(struct link *link);
 
 /* rdma_queue.c */
 int rdma_queue_create(struct rdma_link *rdma, struct failure *failure);

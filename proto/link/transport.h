@@ -19,7 +19,8 @@ struct link_transport {
 	/* Sends what it can of link->outgoing, and defers link->flush when it can send more. */
 	void (*flush)(struct link *link);
 	void (*close)(struct link *link);
-	/* These two are optional. */
+	/* These three are optional. */
+	int (*allow_writes)(struct link *link);
 	uint32_t (*remote_key)(struct link *link, int region);
 	void (*set_traffic_class)(struct link *link, unsigned traffic_class);
 

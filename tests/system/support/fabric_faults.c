@@ -1,0 +1,44 @@
+/* Preloaded into either end, this does what a fabric or a peer may. Variables name the faults. */
+#include <dlfcn.h>
+#include <rdma/rdma_cma.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define ORIGINAL(function) ((typeof(function) *)dlsym(RTLD_NEXT, #function))
+
+/* NOTE_KEY_IN=FILE: the key and the address of the latest region that the peer may write to. */
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+				unsigned access)
+{
+	struct ibv_mr *region = ORIGINAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
+	const char *path = getenv("NOTE_KEY_IN");
+	FILE *note = path && region && (access & IBV_ACCESS_REMOTE_WRITE) ? fopen(path, "w") : NULL;
+
+	if (note) {
+		fprintf(note, "%u %lu\n", region->rkey, (unsigned long)iova);
+		fclose(note);
+	}
+	return region;
+}
+
+/* WRITE_EARLY="KEY ADDRESS": writes there on accepting, ahead of any handshake. */
+int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+	static const char text[] = "too early";
+	struct ibv_sge piece = { (uintptr_t)text, sizeof(text) - 1 };
+	struct ibv_send_wr *refused, request = { .sg_list = &piece,
+						 .num_sge = 1,
+						 .opcode = IBV_WR_RDMA_WRITE,
+						 .send_flags = IBV_SEND_INLINE };
+	int error = ORIGINAL(rdma_accept)(id, conn_param);
+	char *target = getenv("WRITE_EARLY");
+
+	if (error || !target)
+		return error;
+	request.wr.rdma.rkey = strtoul(target, &target, 10);
+	request.wr.rdma.remote_addr = strtoull(target, NULL, 10);
+	if (!ibv_post_send(id->qp, &request, &refused))
+		fputs("fault: wrote early\n", stderr);
+	return 0;
+}

@@ -1,0 +1,52 @@
+"""What a real fabric brings and Soft-RoCE alone does not. support/fabric_faults.c plays it."""
+
+import pytest
+
+from support.data import assert_pattern, read_range, write_pattern
+from support.machine import MIB, REPOSITORY
+from support.processes import run
+from support.waiting import wait_for
+
+pytestmark = pytest.mark.guest
+
+
+@pytest.fixture(scope="module")
+def faults(module_rig):
+    """Gives the environment for a program with these faults."""
+    library = module_rig.path / "faults.so"
+    run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library,
+        REPOSITORY / "tests/system/support/fabric_faults.c")
+    return lambda **variables: {"LD_PRELOAD": library, **variables}
+
+
+@pytest.fixture(scope="module")
+def image(module_rig):
+    return write_pattern(module_rig.path / "image", MIB)
+
+
+def assert_reads(mount):
+    assert_pattern(read_range(mount / "image", MIB, direct=True), "image", MIB)
+
+
+@pytest.mark.unsanitized  # a sanitizer's library must be loaded first
+def test_a_server_cannot_write_before_it_has_proved_itself(rig, faults, image):
+    """Not even with the key of a buffer, as its predecessor on that address had it."""
+    note = rig.path / "note"
+    server = rig.serve(image)
+    mount = rig.mount(server, transport="rdma", threads=1, contained=False,
+                      how={"env": faults(NOTE_KEY_IN=note)})
+    assert_reads(mount)
+
+    def start_of_buffers():
+        with open(mount.proc("mem"), "rb", buffering=0) as memory:
+            memory.seek(int(note.read_text().split()[1]))
+            return memory.read(16)
+
+    before = start_of_buffers()
+    with server.dead():
+        stranger = rig.serve(image, port=server.port, key=rig.new_key(),
+                             env=faults(WRITE_EARLY=note.read_text()))
+        wait_for(lambda: stranger.log().count("wrote early") >= 3, "some dials")
+        assert start_of_buffers() == before
+        stranger.stop()
+    assert_reads(mount)
