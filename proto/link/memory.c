@@ -184,6 +184,15 @@ int rdma_device_node(struct ibv_context *device)
 	return (int)sysfs_number(NUMA_NODE_ANY, "%s/device/numa_node", device->device->ibdev_path);
 }
 
+void rdma_open_devices(void)
+{
+	struct ibv_context **devices = rdma_get_devices(NULL);
+
+	/* librdmacm keeps them open, and does not try again those that failed. */
+	if (devices)
+		rdma_free_devices(devices);
+}
+
 int link_memory_prepare(struct link_memory *memory, int node, struct failure *failure)
 {
 	struct ibv_context **devices = rdma_get_devices(NULL);

@@ -7,13 +7,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
-#define RESOLVE_TIMEOUT_MS 2000
+#define MANAGER_NODE "/dev/infiniband/rdma_cm"
 #define RETRIES 7      /* the most; for a missing receive it means for ever */
 #define ACK_TIMEOUT 17 /* 4.096 us << 17 is half a second */
 #define BACKLOG 1024
 
-static struct rdma_event_channel *open_channel(void)
+struct rdma_event_channel *rdma_channel_open(void)
 {
 	struct rdma_event_channel *channel = rdma_create_event_channel();
 
@@ -84,20 +85,9 @@ static void finish_dial(struct link *link, unsigned peer_window)
 static void handle_event(struct rdma_link *rdma, enum rdma_cm_event_type type, unsigned peer_window)
 {
 	struct link *link = &rdma->link;
-	struct failure failure;
 	int error;
 
 	switch (type) {
-	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		if (rdma_resolve_route(rdma->id, RESOLVE_TIMEOUT_MS))
-			link_fail(link, -errno, "%m");
-		break;
-	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		note_addresses(rdma);
-		error = establish(rdma, &failure);
-		if (error)
-			link_fail(link, error, "%s", failure.text);
-		break;
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
 		error = rdma_gate_establish(rdma);
 		if (error)
@@ -114,9 +104,6 @@ static void handle_event(struct rdma_link *rdma, enum rdma_cm_event_type type, u
 		while (!link->broken && rdma->cq && rdma_queue_poll(rdma))
 			;
 		link_fail(link, -ESHUTDOWN, "it closed the connection");
-		break;
-	case RDMA_CM_EVENT_ADDR_ERROR:
-		link_fail(link, -EHOSTUNREACH, "no RDMA device here reaches that address");
 		break;
 	case RDMA_CM_EVENT_REJECTED:
 		link_fail(link, -ECONNREFUSED, "%s", strerror(ECONNREFUSED));
@@ -149,27 +136,42 @@ static int watch_channel(struct rdma_link *rdma)
 	return loop_watch(rdma->link.owner.loop, &rdma->channel_watch, EPOLLIN);
 }
 
+static int finish_resolution(struct rdma_link *rdma, struct failure *failure)
+{
+	struct rdma_resolution *resolution = rdma->resolution;
+
+	loop_watch(rdma->link.owner.loop, &rdma->channel_watch, 0);
+	rdma->resolution = NULL;
+	return resolution ? rdma_resolution_finish(resolution, rdma, failure) : 0;
+}
+
+static void resolved(struct watch *watch, uint32_t events)
+{
+	struct rdma_link *rdma = container_of(watch, struct rdma_link, channel_watch);
+	struct failure failure;
+	int error = finish_resolution(rdma, &failure);
+
+	if (!error && watch_channel(rdma))
+		error = fail(&failure, -errno, "%m");
+	if (!error) {
+		note_addresses(rdma);
+		error = establish(rdma, &failure);
+	}
+	if (error)
+		link_fail(&rdma->link, error, "%s", failure.text);
+}
+
 static int dial(struct link *link, const struct link_target *target, struct failure *failure)
 {
 	struct rdma_link *rdma = to_rdma(link);
-	union address local = target->local;
-	uint8_t traffic_class = target->traffic_class;
+	int fd = rdma_resolution_start(&rdma->resolution, target, failure);
 
+	if (fd < 0)
+		return fd;
 	rdma->dialled = true;
-	rdma->channel = open_channel();
-	if (!rdma->channel && errno == ENODEV)
-		return fail(failure, -ENODEV, "this host has no RDMA device");
-	if (!rdma->channel || watch_channel(rdma) ||
-	    rdma_create_id(rdma->channel, &rdma->id, rdma, RDMA_PS_TCP))
+	rdma->channel_watch = (struct watch){ .fd = fd, .ready = resolved };
+	if (loop_watch(link->owner.loop, &rdma->channel_watch, EPOLLIN))
 		return fail(failure, -errno, "%m");
-	/* The class is part of the path, which the accepting end takes over for its own packets. */
-	if (target->traffic_class != LINK_DEFAULT_CLASS &&
-	    rdma_set_option(rdma->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
-			    sizeof(traffic_class)))
-		return fail(failure, -errno, "cannot set tos: %m");
-	if (rdma_resolve_addr(rdma->id, local.any.sa_family ? &local.any : NULL, &link->remote.any,
-			      RESOLVE_TIMEOUT_MS))
-		return fail(failure, -errno, "no RDMA device here reaches that address (%m)");
 	return 0;
 }
 
@@ -192,8 +194,9 @@ static int accept_link(struct link *link, struct failure *failure)
 static void close_link(struct link *link)
 {
 	struct rdma_link *rdma = to_rdma(link);
+	struct failure ignored;
 
-	loop_watch(link->owner.loop, &rdma->channel_watch, 0);
+	finish_resolution(rdma, &ignored);
 	rdma_gate_give_back(rdma);
 	if (rdma->id && rdma->id->qp)
 		rdma_disconnect(rdma->id);
@@ -209,6 +212,19 @@ static uint32_t remote_key(struct link *link, int region)
 	return to_rdma(link)->domain->regions[region]->rkey;
 }
 
+/* For a loop: librdmacm waits only for a node that it cannot open, so try that first. */
+static struct rdma_event_channel *open_channel_at_once(void)
+{
+	int node = open(MANAGER_NODE, O_RDWR | O_CLOEXEC);
+
+	if (node < 0) {
+		log_unless_repeated("cannot take an RDMA connection: " MANAGER_NODE ": %m");
+		return NULL;
+	}
+	close(node);
+	return rdma_channel_open();
+}
+
 static void take_request(struct listener *listener, struct rdma_cm_id *id, unsigned peer_window)
 {
 	struct link *link = link_create(LINK_RDMA);
@@ -220,7 +236,7 @@ static void take_request(struct listener *listener, struct rdma_cm_id *id, unsig
 	}
 	rdma = to_rdma(link);
 	rdma->id = id;
-	rdma->channel = open_channel();
+	rdma->channel = open_channel_at_once();
 	link->window = MIN(link->window, peer_window);
 	if (link->window < LINK_WINDOW_MIN || !rdma->channel ||
 	    rdma_migrate_id(id, rdma->channel)) {
@@ -253,7 +269,7 @@ static void listener_ready(struct watch *watch, uint32_t events)
 
 static int listen_on(struct listener *listener, const union address *address)
 {
-	struct rdma_event_channel *channel = open_channel();
+	struct rdma_event_channel *channel = rdma_channel_open();
 	union address local = *address;
 	struct rdma_cm_id *id;
 	int on = 1, error;

@@ -21,6 +21,7 @@ struct rdma_domain {
 
 struct rdma_link {
 	struct link link;
+	struct rdma_resolution *resolution; /* of a dial, until it yields the channel and the id */
 	struct rdma_event_channel *channel;
 	struct rdma_cm_id *id;
 	struct watch channel_watch;
@@ -57,8 +58,20 @@ int rdma_domain_get(struct link_memory *memory, struct ibv_context *device,
 		    struct rdma_domain **domain, struct failure *failure);
 void rdma_domain_put(struct rdma_domain *domain);
 int rdma_device_node(struct ibv_context *device);
+/* Does the part of rdma_domain_get() that may wait for a device node. Not for a loop's thread. */
+void rdma_open_devices(void);
 /* Describes errno after a verb that pins @size bytes has failed. */
 int rdma_explain(struct failure *failure, const char *action, size_t size);
+
+/* rdma.c: may wait for the device node. NULL with errno, which is ENODEV if there is no RDMA. */
+struct rdma_event_channel *rdma_channel_open(void);
+
+/* rdma_resolve.c: returns a descriptor that becomes readable when it is time to finish. */
+int rdma_resolution_start(struct rdma_resolution **resolution, const struct link_target *target,
+			  struct failure *failure);
+/* Never waits: too early, it gives the dial up. Whatever it stores in @rdma is the caller's. */
+int rdma_resolution_finish(struct rdma_resolution *resolution, struct rdma_link *rdma,
+			   struct failure *failure);
 
 /* rdma_gate.c: withhold after rdma_connect(), then establish at the response or give back. */
 void rdma_gate_withhold(struct rdma_link *rdma);

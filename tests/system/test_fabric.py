@@ -50,3 +50,25 @@ def test_a_server_cannot_write_before_it_has_proved_itself(rig, faults, image):
         assert start_of_buffers() == before
         stranger.stop()
     assert_reads(mount)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("function", ["rdma_resolve_route", "rdma_create_event_channel"])
+def test_while_librdmacm_waits_a_mount_reads_over_tcp(rig, faults, image, function):
+    (stall := rig.path / "stall").touch()
+    mount = rig.mount(rig.serve(image), expect="tcp", threads=1,
+                      how={"env": faults(STALL=function, STALL_WHILE=stall)})
+    assert_reads(mount)
+    stall.unlink()
+    wait_for(lambda: mount.stats()["transport"] == "rdma", "the return to RDMA")
+    assert_reads(mount)
+    assert "lost" not in mount.log()
+
+
+def test_a_device_node_that_is_gone_does_not_stall_the_server(rig, image):
+    """Where /dev/char exists, librdmacm waits 5 s for udev to bring the node."""
+    server = rig.serve(image, prefix=["unshare", "--mount"])
+    inside = ["nsenter", "--mount", "--target", str(server.pid)]
+    run(*inside, "sh", "-c", "mount -t tmpfs none /dev && mkdir /dev/char")
+    assert_reads(rig.mount(server, expect="tcp", threads=1))
+    assert "/dev/infiniband/rdma_cm: No such file" in server.log()

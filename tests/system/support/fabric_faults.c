@@ -3,9 +3,33 @@
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define ORIGINAL(function) ((typeof(function) *)dlsym(RTLD_NEXT, #function))
+
+/* STALL=FUNCTION and STALL_WHILE=FILE: that function waits as long as the file exists. */
+static void stall(const char *function)
+{
+	const char *wanted = getenv("STALL"), *path = getenv("STALL_WHILE");
+
+	if (!wanted || !path || strcmp(wanted, function) != 0)
+		return;
+	while (!access(path, F_OK))
+		usleep(50000);
+}
+
+struct rdma_event_channel *rdma_create_event_channel(void)
+{
+	stall(__func__);
+	return ORIGINAL(rdma_create_event_channel)();
+}
+
+int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
+{
+	stall(__func__);
+	return ORIGINAL(rdma_resolve_route)(id, timeout_ms);
+}
 
 /* NOTE_KEY_IN=FILE: the key and the address of the latest region that the peer may write to. */
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
