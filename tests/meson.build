@@ -36,6 +36,7 @@ unit_tests = {
   'prefetch': declare_dependency(dependencies: mount, link_args: '-Wl,--wrap=queue_submit'),
   'ranges': server,
   'readahead': mount,
+  'redial': remote,
   'scheduler': server,
   'share': proto,
   'table': mount,

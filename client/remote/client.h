@@ -6,6 +6,7 @@
 #pragma once
 
 #include "client/remote/options.h"
+#include "client/remote/redial.h"
 #include "proto/auth.h"
 #include "proto/link/link.h"
 #include "proto/stats/tally.h"
@@ -31,6 +32,7 @@ struct route {
 	char *name;
 	union address remote[RAIL_ADDRESSES_MAX], local; /* a name may have several addresses */
 	unsigned remote_count;
+	struct redial redials[LINK_KINDS];
 
 	/* Changed under the client's lock. */
 	_Atomic enum route_state state;

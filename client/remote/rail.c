@@ -10,11 +10,14 @@
  */
 #define RDMA_GRACE (300 * MILLISECOND)
 #define RDMA_EAGER_TRIES 10
+/* After a restart TCP's turn may come first. For this long, a rail on TCP stays alert for RDMA's.
+ */
+#define SHORT_OUTAGE (20 * SECOND)
 #define UNANSWERED_TRIES 4
 /* What a dying server sent may arrive this long after its first connection broke. */
 #define LAST_WORDS_TIME (500 * MILLISECOND)
 /* Just after a restart, a rail seems to lead elsewhere until the other rails notice. */
-#define MISMATCH_TRIES 50
+#define MISMATCH_TIME (5 * SECOND)
 
 static bool is_up(const struct rail *rail, enum link_kind kind)
 {
@@ -63,8 +66,10 @@ static void note_failure(struct rail *rail, const struct connection *connection)
 {
 	struct attempts *attempts = &rail->attempts[connection->kind];
 	bool on_tcp = connection->kind == LINK_RDMA && is_up(rail, LINK_TCP);
+	struct redial *redial = &rail->route->redials[connection->kind];
 	uint64_t pause = RETRY_SOON;
 
+	redial_failed(redial, connection->dialled_at);
 	if (++attempts->failures < rail->route->remote_count)
 		pause = 0;
 	else if ((was_refused(connection) && connection->error != -EXDEV) ||
@@ -77,7 +82,8 @@ static void note_failure(struct rail *rail, const struct connection *connection)
 		attempts->address = (attempts->address + 1) % rail->route->remote_count;
 
 	if (rail->started && was_refused(connection) &&
-	    (connection->error != -EXDEV || attempts->failures > MISMATCH_TRIES))
+	    (connection->error != -EXDEV ||
+	     redial_outage(redial, rail->queue->loop->now) > MISMATCH_TIME))
 		log_unless_repeated("%s: cannot reconnect: %s", rail->route->name,
 				    connection->cause.text);
 	if (rail->started && on_tcp && attempts->failures > 1)
@@ -111,12 +117,18 @@ static bool dial_if_due(struct rail *rail, enum link_kind kind)
 {
 	struct connection *connection = &rail->connections[kind];
 	struct attempts *attempts = &rail->attempts[kind];
+	struct redial *redial = &rail->route->redials[kind];
 	uint64_t now = rail->queue->loop->now;
 
 	if (!is_chosen(rail, kind))
 		return false;
-	if (connection->state == CONNECTION_DOWN && now >= attempts->next_at)
+	if (connection->state == CONNECTION_DOWN && now >= attempts->next_at) {
+		/* The first connect owes its caller a verdict, and waits for no turn. */
+		if (rail->started && !redial_take_turn(redial, now, rail->route->remote_count))
+			return !rail_connection(rail, 0) ||
+			       redial_outage(redial, now) < SHORT_OUTAGE;
 		connection_dial(connection, &rail->route->remote[attempts->address]);
+	}
 	return connection->state != CONNECTION_UP && attempts->next_at <= now + RETRY_SOON;
 }
 
@@ -140,6 +152,9 @@ bool rail_tick(struct rail *rail)
 	for (enum link_kind kind = 0; kind < LINK_KINDS; kind++) {
 		connection_tick(&rail->connections[kind]);
 		busy |= !list_empty(&rail->connections[kind].in_flight);
+		if (is_up(rail, kind))
+			redial_heard(&rail->route->redials[kind],
+				     rail->connections[kind].link->received_at);
 	}
 	if (is_up(rail, LINK_RDMA))
 		rail->without_rdma_since = 0;

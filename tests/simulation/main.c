@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "client/remote/rail.h"
 #include "tests/simulation/reader.h"
 #include "tests/simulation/world.h"
 #include "tests/unit/unit.h"
@@ -227,6 +228,65 @@ PROPERTY(readers_go_on_within_a_second_of_the_servers_return, 100)
 	if (restart)
 		start_server();
 	recover(SECOND);
+	clear_scene();
+}
+
+/* For each route. */
+static uint64_t rdma_dials_in(uint64_t time)
+{
+	uint64_t before = network_dials(LINK_RDMA);
+
+	world_run_for(time);
+	return (network_dials(LINK_RDMA) - before) / scene.clients[0]->route_count;
+}
+
+static bool all_queues_are_on_rdma(void)
+{
+	for (unsigned i = 0; i < scene.queue_count; i++) {
+		if (scene.queues[i]->rails->connections[LINK_RDMA].state != CONNECTION_UP)
+			return false;
+	}
+	return true;
+}
+
+static void connect_all_queues(void)
+{
+	set_stage();
+	add_client("transport=auto");
+	while (scene.queue_count < QUEUES_MAX)
+		add_queue();
+	weather.link_delay = 100 * MICROSECOND;
+	world_run_for(chance_scale(SECOND));
+}
+
+PROPERTY(queues_share_their_dials_which_thin_out_in_a_long_outage, 6)
+{
+	uint64_t absence = 240 * SECOND;
+	bool server_stops = chance_one_in(2);
+
+	connect_all_queues();
+	if (server_stops)
+		host_stop();
+	for (uint8_t host = 1; !server_stops && host <= 2; host++)
+		network_fail(LINK_RDMA, host, absence);
+	assert_in_range(rdma_dials_in(10 * SECOND), 1, QUEUES_MAX + 80);
+	world_run_for(absence - 70 * SECOND);
+	assert_in_range(rdma_dials_in(60 * SECOND), 12, 30);
+	if (server_stops)
+		start_server();
+	world_run_for(8 * SECOND);
+	assert_true(all_queues_are_on_rdma());
+	clear_scene();
+}
+
+PROPERTY(all_queues_are_back_within_a_second_of_a_quick_restart, 30)
+{
+	connect_all_queues();
+	host_stop();
+	world_run_for(chance_between(0, 10 * SECOND));
+	start_server();
+	world_run_for(SECOND);
+	assert_true(all_queues_are_on_rdma());
 	clear_scene();
 }
 

@@ -47,6 +47,7 @@ struct end {
 
 static struct list ends = { &ends, &ends };
 static uint64_t down_until[LINK_KINDS][UINT8_MAX + 1];
+static uint64_t dials[LINK_KINDS];
 static struct {
 	struct listener *listener;
 	union address address;
@@ -259,6 +260,7 @@ static int dial(struct link *link, const struct link_target *target, struct fail
 {
 	struct end *end = to_end(link);
 
+	dials[link->kind]++;
 	set_up(end, &target->remote);
 	if (down_until[link->kind][end->host] > clock_now())
 		return 0;
@@ -344,6 +346,11 @@ const struct link_transport tcp_transport = { EITHER_TRANSPORT, .payload_budget 
 void network_fail(unsigned kind, uint8_t last_byte, uint64_t time)
 {
 	down_until[kind][last_byte] = MAX(down_until[kind][last_byte], clock_now() + time);
+}
+
+uint64_t network_dials(unsigned kind)
+{
+	return dials[kind];
 }
 
 void network_cut_all(void)

@@ -36,6 +36,8 @@ void network_fail(unsigned kind, uint8_t last_byte, uint64_t time);
 /* Breaks every link: what is under way may still land, and each end may or may not be told. */
 void network_cut_all(void);
 void network_assert_idle(void);
+/* How many there have ever been. */
+uint64_t network_dials(unsigned kind);
 
 /* loan.c: memory that the disk or a link is using. Loans must not overlap. */
 struct loan {
