@@ -40,6 +40,9 @@ streams exits when they have been read.
 
 *--transport* auto|rdma|tcp
 	*auto*, the default, serves TCP, and RDMA too where there is a device.
+	A device that appears later is served within 5 s. With *rdma*, it must be
+	there at the start. Either way, the server listens again by itself after an
+	adapter is reset or a bond fails over.
 
 *--workers* _N_
 	Threads that serve reads. Default: one for each core in *--cpus*, or half

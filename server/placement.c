@@ -47,7 +47,7 @@ int placement_core(const cpu_set_t *allowed, const int *nodes, unsigned node_cou
 static bool listens_over_rdma(const struct server *server)
 {
 	for (unsigned i = 0; i < server->listener_count; i++) {
-		if (server->listeners[i].listener.kind == LINK_RDMA)
+		if (server->listeners[i].open && server->listeners[i].listener.kind == LINK_RDMA)
 			return true;
 	}
 	return false;

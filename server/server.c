@@ -71,14 +71,17 @@ static void link_arrived(struct listener *listener, struct link *link)
 static int listen_once(struct server *server, enum link_kind kind, const union address *address,
 		       struct failure *failure)
 {
-	struct server_listener *entry = &server->listeners[server->listener_count];
+	struct server_listener *entry = &server->listeners[server->listener_count++];
 	struct address_text where = address_show(address);
 	int error;
 
 	entry->server = server;
-	entry->listener = (struct listener){ .loop = &server->loop, .arrived = link_arrived };
+	entry->address = *address;
+	entry->listener = (struct listener){ .loop = &server->loop,
+					     .arrived = link_arrived,
+					     .lost = relisten_lost };
 	error = listener_open(&entry->listener, kind, address);
-	server->listener_count += !error;
+	entry->open = !error;
 
 	if (error == -ENODEV)
 		return fail(failure, error,
@@ -129,13 +132,16 @@ static int listen_everywhere(struct server *server, FILE *summary, struct failur
 			unsigned first = server->listener_count;
 			int error = listen_on(server, &addresses[j], failure);
 
-			if (error == -EAFNOSUPPORT && wanted == &everywhere)
+			if (error == -EAFNOSUPPORT && wanted == &everywhere) {
+				server->listener_count = first;
 				continue;
+			}
 			if (error)
 				return error;
 			fprintf(summary, "%s%s (%s)", first ? ", " : "",
 				address_show(&addresses[j]).text,
-				server->listener_count - first == LINK_KINDS
+				server->listener_count - first == LINK_KINDS &&
+						server->listeners[first + 1].open
 					? "RDMA and TCP"
 					: link_kind_name(server->listeners[first].listener.kind));
 		}
@@ -222,6 +228,7 @@ int server_start(struct server *server, const struct settings *settings, struct 
 	descriptors_init(server->limits.descriptors);
 	listings_init(server->limits.cursors);
 	warmer_init(&server->loop);
+	relisten_init(server);
 
 	error = loop_init(&server->loop, 0) ?: pool_init(server->limits.pool_threads);
 	if (error)
@@ -235,6 +242,7 @@ int server_start(struct server *server, const struct settings *settings, struct 
 	if (error)
 		return error;
 	swept(&server->sweep.finished);
+	relisten_start(server);
 	log_line("listening on %s", addresses);
 	return 0;
 }
@@ -243,8 +251,11 @@ bool server_destroy(struct server *server)
 {
 	uint64_t deadline = clock_now() + STOP_PATIENCE;
 
-	while (server->listener_count)
-		listener_close(&server->listeners[--server->listener_count].listener);
+	relisten_stop(server);
+	for (unsigned i = 0; i < server->listener_count; i++) {
+		if (server->listeners[i].open)
+			listener_close(&server->listeners[i].listener);
+	}
 	for (unsigned i = 0; i < server->worker_count; i++)
 		worker_stop(server->workers[i]);
 	for (unsigned i = 0; i < server->worker_count; i++) {
@@ -253,7 +264,7 @@ bool server_destroy(struct server *server)
 	}
 	if (server->sweeping && pool_cancel(&server->sweep))
 		server->sweeping = false;
-	while (server->sweeping || warmer_is_busy()) {
+	while (server->sweeping || server->relisten.busy || warmer_is_busy()) {
 		if (clock_now() >= deadline)
 			return false;
 		loop_turn(&server->loop, deadline);

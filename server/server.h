@@ -6,6 +6,7 @@
 #include "proto/base/pool.h"
 #include "proto/link/link.h"
 #include "server/export/catalog.h"
+#include "server/relisten.h"
 #include "server/settings.h"
 
 #define STOP_PATIENCE (2 * SECOND)
@@ -21,6 +22,8 @@ struct limits {
 struct server_listener {
 	struct listener listener;
 	struct server *server;
+	union address address;
+	bool open, binding;
 };
 
 struct server {
@@ -40,6 +43,7 @@ struct server {
 	struct catalog *catalog;
 	struct server_listener listeners[LISTENERS_MAX];
 	unsigned listener_count;
+	struct relisten relisten;
 	struct timer housekeeping;
 	struct work sweep;
 	bool sweeping;

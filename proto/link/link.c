@@ -180,7 +180,7 @@ void listener_pause(struct listener *listener)
 	loop_set_timer(listener->loop, &listener->resume, listener->loop->now + LISTENER_PAUSE);
 }
 
-int listener_open(struct listener *listener, enum link_kind kind, const union address *address)
+int listener_bind(struct listener *listener, enum link_kind kind, const union address *address)
 {
 	int error;
 
@@ -189,11 +189,23 @@ int listener_open(struct listener *listener, enum link_kind kind, const union ad
 	listener->endpoint = NULL;
 	task_init(&listener->resume.task, resume_listening);
 	error = transports[kind]->listen(listener, address);
-	if (!error)
-		error = loop_watch(listener->loop, &listener->watch, EPOLLIN);
+	if (error)
+		transports[kind]->unlisten(listener);
+	return error;
+}
+
+int listener_start(struct listener *listener)
+{
+	int error = loop_watch(listener->loop, &listener->watch, EPOLLIN);
+
 	if (error)
 		listener_close(listener);
 	return error;
+}
+
+int listener_open(struct listener *listener, enum link_kind kind, const union address *address)
+{
+	return listener_bind(listener, kind, address) ?: listener_start(listener);
 }
 
 void listener_close(struct listener *listener)

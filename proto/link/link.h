@@ -139,6 +139,8 @@ static inline bool link_kind_chosen(enum link_kind kind, enum link_choice choice
 struct listener {
 	struct loop *loop;
 	void (*arrived)(struct listener *listener, struct link *link);
+	/* RDMA only: nothing more will arrive. The owner must close it, and may open it again. */
+	void (*lost)(struct listener *listener, const char *cause);
 
 	/* For transports only. */
 	enum link_kind kind;
@@ -147,6 +149,9 @@ struct listener {
 	void *endpoint;
 };
 
-/* Set loop and arrived first. -ENODEV: no RDMA device has this address. */
+/* Set the loop and the callbacks first. -ENODEV: no RDMA device has this address. */
 int listener_open(struct listener *listener, enum link_kind kind, const union address *address);
+/* Opening in two steps: the first may block, and any thread may take it. Failing closes it. */
+int listener_bind(struct listener *listener, enum link_kind kind, const union address *address);
+int listener_start(struct listener *listener);
 void listener_close(struct listener *listener);

@@ -213,6 +213,16 @@ int link_memory_prepare(struct link_memory *memory, int node, struct failure *fa
 	return error;
 }
 
+void link_notice_devices(void)
+{
+	/* Without the kernel's RDMA core, asking would wait for modprobe. */
+	struct ibv_device **devices =
+		access("/sys/class/infiniband", F_OK) ? NULL : ibv_get_device_list(NULL);
+
+	if (devices)
+		ibv_free_device_list(devices);
+}
+
 unsigned link_rdma_devices(int *nodes, unsigned capacity)
 {
 	struct ibv_context **devices = rdma_get_devices(NULL);

@@ -27,5 +27,12 @@ void link_memory_remove(struct link_memory *memory, int region);
 /* Registers now, and not at the first link, with the devices on NUMA @node or on none. */
 int link_memory_prepare(struct link_memory *memory, int node, struct failure *failure);
 
+/*
+ * Call this on the main thread before another may come upon a new device. It opens none.
+ * librdmacm 44 sorts devices by the difference of their addresses, cut to an int (dev_cmp()). If
+ * they lie in the heaps of different threads, the removal of one makes it drop the rest for good.
+ */
+void link_notice_devices(void);
+
 /* Stores the NUMA nodes of up to @capacity RDMA devices, and returns how many it stored. */
 unsigned link_rdma_devices(int *nodes, unsigned capacity);

@@ -259,11 +259,15 @@ static void listener_ready(struct watch *watch, uint32_t events)
 		struct rdma_cm_id *id = event->id;
 
 		rdma_ack_cm_event(event);
-		if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
+		if (type == RDMA_CM_EVENT_CONNECT_REQUEST) {
 			take_request(listener, id, peer_window);
-		else if (type == RDMA_CM_EVENT_DEVICE_REMOVAL)
-			log_line("the RDMA device of a --listen address is gone; restart once it "
-				 "is back");
+		} else if (type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+			listener->lost(listener, "its RDMA device is gone");
+			return;
+		} else if (type == RDMA_CM_EVENT_ADDR_CHANGE) {
+			listener->lost(listener, "its bond has failed over");
+			return;
+		}
 	}
 }
 
@@ -286,6 +290,7 @@ static int listen_on(struct listener *listener, const union address *address)
 	rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof(on));
 	if (rdma_bind_addr(id, &local.any) || rdma_listen(id, BACKLOG))
 		return errno == EADDRNOTAVAIL ? -ENODEV : -errno;
+	rdma_open_devices(); /* or the first request would, on the loop */
 	return 0;
 }
 

@@ -3,7 +3,7 @@
 import pytest
 
 from support.data import assert_pattern, read_range, write_pattern
-from support.machine import MIB, REPOSITORY
+from support.machine import MIB, PATIENCE, REPOSITORY
 from support.processes import run
 from support.waiting import wait_for
 
@@ -72,3 +72,57 @@ def test_a_device_node_that_is_gone_does_not_stall_the_server(rig, image):
     run(*inside, "sh", "-c", "mount -t tmpfs none /dev && mkdir /dev/char")
     assert_reads(rig.mount(server, expect="tcp", threads=1))
     assert "/dev/infiniband/rdma_cm: No such file" in server.log()
+
+
+def add_interface(rig, name, *kind, address=None):
+    run("ip", "link", "add", name, "mtu", "9000", "type", *kind)
+    rig.defer(run, "ip", "link", "delete", name)
+    if address:
+        run("ip", "address", "add", f"{address}/24", "dev", name)
+        run("ip", "link", "set", name, "up")
+
+
+def add_device(rig, interface):
+    run("rdma", "link", "add", interface, "type", "rxe", "netdev", interface)
+    rig.defer(run, "rdma", "link", "delete", interface)
+
+
+def wait_until_served(server, times):
+    wait_for(lambda: server.log().count("RDMA is served now") == times, "the RDMA listener")
+
+
+def test_a_device_that_comes_late_is_served_and_so_is_its_successor(rig, image):
+    address = "198.18.8.1"
+    add_interface(rig, "late0", "dummy", address=address)
+    add_interface(rig, "late1", "dummy", address="198.18.7.1")
+    add_device(rig, "late1")
+    server = rig.serve(image, address=address)
+    assert "(TCP)" in server.log()
+    run("rdma", "link", "add", "late0", "type", "rxe", "netdev", "late0")
+    wait_until_served(server, 1)
+
+    # Unlike a NIC's driver, Soft-RoCE finishes a removal only when its users have ended.
+    removal = rig.spawn("rdma", "link", "delete", "late0")
+    wait_for(lambda: "device is gone" in server.log(), "the news of the removal")
+    run("ip", "address", "delete", f"{address}/24", "dev", "late0")
+    run("ip", "address", "add", f"{address}/24", "dev", "late1")
+    wait_until_served(server, 2)
+    mount = rig.mount(server, transport="rdma", threads=1)
+    assert_reads(mount)
+    mount.unmount()
+    server.stop()
+    assert removal.wait(PATIENCE) == 0
+
+
+def test_the_listener_follows_a_bond_that_fails_over(rig, image):
+    add_interface(rig, "pair0", "bond", "mode", "active-backup", "fail_over_mac", "active",
+                  "miimon", "100", address="198.18.9.1")
+    for name in "first0", "second0":
+        add_interface(rig, name, "dummy")
+        run("ip", "link", "set", name, "master", "pair0")
+    add_device(rig, "pair0")
+    server = rig.serve(image, "--transport", "rdma", address="198.18.9.1")
+    run("ip", "link", "set", "pair0", "type", "bond", "active_slave", "second0")
+    wait_until_served(server, 1)
+    assert "failed over" in server.log()
+    assert_reads(rig.mount(server, transport="rdma", threads=1))
