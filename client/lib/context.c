@@ -23,9 +23,10 @@ static size_t buffer_size(size_t budget)
 static bool may_grow(const struct penstock *server)
 {
 	size_t budget = pinning_budget(server);
+	size_t link_size = link_pinned_size(client_window(&server->client->options));
 
 	return server->context_count <
-	       MIN(budget / (buffer_size(budget) + LINK_PINNED_SIZE), CONTEXTS_MAX);
+	       MIN(budget / (buffer_size(budget) + link_size), CONTEXTS_MAX);
 }
 
 static void destroy(struct penstock *server, struct context *context)

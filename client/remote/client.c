@@ -127,7 +127,7 @@ int client_fit_memlock(const struct client *client, unsigned queue_count, size_t
 
 	for (unsigned i = 0; i < client->route_count; i++)
 		devices += client->routes[i].state == ROUTE_RDMA;
-	queues = devices * queue_count * LINK_PINNED_SIZE * howmany(client->options.depth, 64);
+	queues = devices * queue_count * link_pinned_size(client_window(&client->options));
 	if (!devices || queues + devices * *size <= limit)
 		return 0;
 	room = round_down((limit - MIN(limit, queues)) / devices, HUGE_PAGE_SIZE);

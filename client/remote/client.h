@@ -63,6 +63,12 @@ struct client {
 	counter reconnects;
 };
 
+/* What each link asks for. */
+static inline unsigned client_window(const struct options *options)
+{
+	return LINK_WINDOW_MIN + 2 * options->depth;
+}
+
 /* Whether @source is HOST:/PATH. */
 int client_check_source(const char *source, struct failure *failure);
 

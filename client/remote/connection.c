@@ -423,7 +423,7 @@ void connection_dial(struct connection *connection, const union address *remote)
 	struct link_target target = {
 		.remote = *remote,
 		.local = connection->route->local,
-		.window = LINK_WINDOW_MIN + 2 * queue->client->options.depth,
+		.window = client_window(&queue->client->options),
 		.traffic_class = queue->client->options.tos,
 	};
 	struct failure failure;

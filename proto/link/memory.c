@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "proto/base/arena.h"
 #include "proto/base/sysfs.h"
@@ -17,6 +18,23 @@ struct link_memory {
 	struct iovec regions[LINK_REGIONS_MAX];
 	struct list domains;
 };
+
+static size_t ring_size(unsigned entries, size_t entry_size)
+{
+	return power_of_two_within(2 * entries - 1) * entry_size;
+}
+
+/* No verb tells this. The sizes are those of mlx5, and each piece pins whole pages. */
+size_t link_pinned_size(unsigned window)
+{
+	size_t page = getpagesize(), doorbells = page;
+	size_t cells = (RDMA_SEND_CELLS + window) * RDMA_CELL_SIZE + page; /* not aligned */
+	size_t pair = ring_size(2 * RDMA_SEND_CELLS, 512) + ring_size(window, 16);
+	size_t completions = ring_size(window + 2 * RDMA_SEND_CELLS + 1, 64);
+
+	return round_up(cells, page) + round_up(pair, page) + round_up(completions, page) +
+	       doorbells;
+}
 
 int rdma_explain(struct failure *failure, const char *action, size_t size)
 {

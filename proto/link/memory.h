@@ -9,10 +9,10 @@
 
 #define LINK_REGIONS_MAX 256
 
-/* Pinned memory that one RDMA link needs for its queues, at the default window. */
-#define LINK_PINNED_SIZE (256 * KIB)
-
 struct link_memory;
+
+/* Pinned memory that one RDMA link with this window needs for its queues. */
+size_t link_pinned_size(unsigned window);
 
 /* Only with @peer_writes does the peer get any access, and then only to write. */
 struct link_memory *link_memory_create(bool peer_writes);

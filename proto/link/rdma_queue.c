@@ -297,7 +297,7 @@ int rdma_queue_create(struct rdma_link *rdma, struct failure *failure)
 			   MIN((unsigned)limits.max_qp_wr, limits.max_cqe - 2 * RDMA_SEND_CELLS));
 
 	if (create_cells(rdma) || create_completion_queue(rdma) || create_queue_pair(rdma))
-		return rdma_explain(failure, "make RDMA queues", LINK_PINNED_SIZE);
+		return rdma_explain(failure, "make RDMA queues", link_pinned_size(link->window));
 	for (unsigned cell = 0; cell < link->window; cell++) {
 		if (post_receives(rdma, &cell, 1))
 			return fail(failure, -EIO, "cannot post a receive");

@@ -13,7 +13,7 @@
 
 #define TRANSPARENT_PAGES "/sys/kernel/mm/transparent_hugepage/enabled"
 #define RESERVED_PAGES "/sys/kernel/mm/hugepages/hugepages-2048kB"
-#define PINNED_FOR_QUEUES (8 * LINK_PINNED_SIZE)
+#define USUAL_THREADS 8
 
 /* SINGLE_ISSUER and DEFER_TASKRUN, as penstockd wants. Headers before Linux 6.1 lack the names. */
 #define SERVER_RING_FLAGS (1U << 12 | 1U << 13)
@@ -32,7 +32,8 @@ static size_t buffers_wanted(const struct options *options)
 static void check_memlock(const struct options *options, bool client)
 {
 	size_t limit = memlock_limit();
-	size_t wanted = (buffers_wanted(options) + PINNED_FOR_QUEUES) * (1 + options->rails.count);
+	size_t queues = USUAL_THREADS * link_pinned_size(client_window(options));
+	size_t wanted = (buffers_wanted(options) + queues) * (1 + options->rails.count);
 
 	if (limit == SIZE_MAX) {
 		finding(FINE, "memlock", "no limit");
