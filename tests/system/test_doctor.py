@@ -78,6 +78,8 @@ HEALTHY = {
 }
 ROCE_MODE = "kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_mode"
 NO_TRANSPARENT_PAGES = {"kernel/mm/transparent_hugepage/enabled": "always madvise [never]"}
+LARGE_BASE_PAGES = {"kernel/mm/transparent_hugepage/hpage_pmd_size": 512 * MIB}
+PAGES_OF_2_MIB = "kernel/mm/transparent_hugepage/hugepages-2048kB/enabled"
 
 
 def on_made_up_machine(rig, changes):
@@ -98,6 +100,7 @@ def on_made_up_machine(rig, changes):
 @pytest.mark.host
 @pytest.mark.parametrize("changes", [
     {}, {ROCE_MODE: "RoCE v2"}, {f"{QUEUE}/max_sectors_kb": 128, f"{QUEUE}/max_hw_sectors_kb": 128},
+    {**LARGE_BASE_PAGES, PAGES_OF_2_MIB: "always [inherit] madvise never"},
     {**NO_TRANSPARENT_PAGES, "kernel/mm/hugepages/hugepages-2048kB/free_hugepages": 1}])
 def test_a_healthy_machine(rig, changes):
     findings = on_made_up_machine(rig, changes)
@@ -125,6 +128,9 @@ def test_a_healthy_machine(rig, changes):
     ("drive", {f"{QUEUE}/max_sectors_kb": 64}, "64 KiB", f"^echo 1024 > /sys/{QUEUE}/max_sec"),
     ("drive", {f"{QUEUE}/scheduler": "none [bfq]"}, "bfq", f"^echo none > /sys/{QUEUE}/sched"),
     ("huge pages", NO_TRANSPARENT_PAGES, "off", "^echo madvise > "),
+    ("huge pages", LARGE_BASE_PAGES, "2 MiB", "^echo 1 > .*hugepages-2048kB/nr_hugepages$"),
+    ("huge pages", {**LARGE_BASE_PAGES, PAGES_OF_2_MIB: "always inherit madvise [never]"},
+     "2 MiB", f"^echo madvise > /sys/{PAGES_OF_2_MIB}$"),
     ("cgroup", {"fs/cgroup/cpu.weight": 5000}, "5000", "^echo 100 > /sys/fs/cgroup/cpu.weight"),
     ("cgroup", {"fs/cgroup/cpu.weight": 1}, "neighbour", "^echo 100 > "),
     ("cgroup", {"fs/cgroup/cpu.max": "50000 100000"}, "0.5 cores", "^echo max > .*cpu.max"),

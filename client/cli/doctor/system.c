@@ -11,7 +11,9 @@
 #include "proto/base/cpus.h"
 #include "proto/base/sysfs.h"
 
-#define TRANSPARENT_PAGES "/sys/kernel/mm/transparent_hugepage/enabled"
+#define TRANSPARENT "/sys/kernel/mm/transparent_hugepage"
+#define TRANSPARENT_PAGES TRANSPARENT "/enabled"
+#define TRANSPARENT_2_MIB TRANSPARENT "/hugepages-2048kB/enabled"
 #define RESERVED_PAGES "/sys/kernel/mm/hugepages/hugepages-2048kB"
 #define USUAL_THREADS 8
 
@@ -54,11 +56,28 @@ static void check_memlock(const struct options *options, bool client)
 	}
 }
 
+/*
+ * The file that says whether transparent pages of our size are on; it need not exist. With base
+ * pages of 16 or 64 KiB the usual ones have 32 or 512 MiB, which the buffers are not aligned to.
+ */
+static const char *transparent_switch(void)
+{
+	char modes[64];
+	bool has_own = sysfs_text(modes, sizeof(modes), TRANSPARENT_2_MIB);
+
+	if (has_own)
+		return strstr(modes, "[inherit]") ? TRANSPARENT_PAGES : TRANSPARENT_2_MIB;
+	return sysfs_number(0, TRANSPARENT "/hpage_pmd_size") > (long long)HUGE_PAGE_SIZE
+		       ? TRANSPARENT_2_MIB
+		       : TRANSPARENT_PAGES;
+}
+
 static void check_huge_pages(const struct options *options)
 {
 	size_t reserved = sysfs_number(0, RESERVED_PAGES "/free_hugepages") * HUGE_PAGE_SIZE;
+	const char *transparent = transparent_switch();
 	char modes[64];
-	bool has_transparent = sysfs_text(modes, sizeof(modes), TRANSPARENT_PAGES);
+	bool has_transparent = sysfs_text(modes, sizeof(modes), "%s", transparent);
 
 	if (reserved >= buffers_wanted(options)) {
 		finding(FINE, "huge pages", "%zu MiB are reserved and free", reserved / MIB);
@@ -66,11 +85,11 @@ static void check_huge_pages(const struct options *options)
 		finding(FINE, "huge pages", "transparent ones are on");
 	} else {
 		finding(WARNING, "huge pages",
-			"transparent ones are off, and too few are reserved");
+			"transparent ones of 2 MiB are off, and too few are reserved");
 		if (has_transparent)
-			remedy("echo madvise > " TRANSPARENT_PAGES);
+			remedy("echo madvise > %s", transparent);
 		else
-			remedy("sysctl vm.nr_hugepages=%zu",
+			remedy("echo %zu > " RESERVED_PAGES "/nr_hugepages",
 			       (size_t)sysfs_number(0, RESERVED_PAGES "/nr_hugepages") +
 				       howmany(buffers_wanted(options) - reserved, HUGE_PAGE_SIZE));
 	}
