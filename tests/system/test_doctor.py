@@ -82,7 +82,7 @@ LARGE_BASE_PAGES = {"kernel/mm/transparent_hugepage/hpage_pmd_size": 512 * MIB}
 PAGES_OF_2_MIB = "kernel/mm/transparent_hugepage/hugepages-2048kB/enabled"
 
 
-def on_made_up_machine(rig, changes):
+def on_made_up_machine(rig, changes, **how):
     """All findings but those on opening the NIC, which no made-up one allows."""
     tree = rig.directory("sys")
     for index, link in enumerate([tree / NIC, tree / DRIVE]):
@@ -93,8 +93,8 @@ def on_made_up_machine(rig, changes):
         if value is not None:
             (tree / name).parent.mkdir(parents=True, exist_ok=True)
             (tree / name).write_text(f"{value}\n")
-    return [each for each in doctor(rig, "-o", "memory=2M", prepare=covering({"/sys": tree}))
-            if each.topic != "rdma"]
+    findings = doctor(rig, "-o", "memory=2M", prepare=covering({"/sys": tree}), **how)
+    return [each for each in findings if each.topic != "rdma"]
 
 
 @pytest.mark.host
@@ -139,6 +139,19 @@ def test_one_fault_gives_one_finding(rig, topic, changes, text, fix):
     findings = on_made_up_machine(rig, changes)
     assert_finds(findings, topic, text, fix)
     assert sum(each.verdict != "ok" for each in findings) == 1
+
+
+@pytest.mark.host
+def test_hardware_iwarp_needs_its_port_mapper(rig):
+    """In a PID namespace, which shows no iwpmd but ours."""
+    hardware = {"class/infiniband/mlx5_0/node_type": "4: RNIC"}
+    software = {**hardware, "class/infiniband/mlx5_0/node_desc": "Software iWARP stack"}
+    assert_finds(on_made_up_machine(rig, hardware, contained=True),
+                 "iwarp", "mlx5_0.*collide", "^systemctl start iwpmd")
+    assert not about("iwarp", on_made_up_machine(rig, software, contained=True))
+    beside_mapper = ["sh", "-c", 'printf iwpmd > /proc/self/comm; "$@"; exit $?', "sh"]
+    findings = on_made_up_machine(rig, hardware, contained=True, prefix=beside_mapper)
+    assert about("iwarp", findings, ["ok"]) and not about("iwarp", findings)
 
 
 @pytest.fixture(scope="module")

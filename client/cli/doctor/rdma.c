@@ -150,6 +150,36 @@ static void check_roce_version(const struct port *port)
 	}
 }
 
+static bool is_running(const char *program)
+{
+	glob_t processes = paths_like("/proc/[0-9]*/comm");
+	bool found = false;
+	char name[32];
+
+	for (size_t i = 0; i < processes.gl_pathc && !found; i++)
+		found = sysfs_text(name, sizeof(name), "%s", processes.gl_pathv[i]) &&
+			!strcmp(name, program);
+	globfree(&processes);
+	return found;
+}
+
+/* An iWARP NIC has a TCP stack of its own. iwpmd gives it ports that the kernel's does not use. */
+static void check_port_mapper(const struct port *port)
+{
+	char description[80];
+
+	if (sysfs_text(description, sizeof(description), "%s/../../node_desc", port->path) &&
+	    strstr(description, "Software iWARP"))
+		return;
+	if (is_running("iwpmd")) {
+		finding(FINE, "iwarp", "iwpmd maps the ports of %s", port->device);
+		return;
+	}
+	finding(WARNING, "iwarp", "no iwpmd is in sight, so on %s RDMA and TCP collide on the port",
+		port->device);
+	remedy("systemctl start iwpmd  # on both ends; a container cannot see the host's");
+}
+
 static void check_port(struct port *port)
 {
 	bool is_iwarp = sysfs_number(0, "%s/../../node_type", port->path) == IBV_NODE_RNIC;
@@ -165,7 +195,9 @@ static void check_port(struct port *port)
 		check_ethernet_mtu(port);
 	else
 		check_infiniband_mtu(port);
-	if (is_ethernet && !is_iwarp)
+	if (is_iwarp)
+		check_port_mapper(port);
+	else if (is_ethernet)
 		check_roce_version(port);
 }
 
