@@ -42,7 +42,7 @@ static int serve(const struct settings *settings, struct failure *failure)
 {
 	struct watch signals = { .ready = signalled };
 	struct catalog *catalog;
-	int error = catalog_create(&catalog, settings, NULL, failure);
+	int error = log_never_wait(failure) ?: catalog_create(&catalog, settings, NULL, failure);
 
 	if (error)
 		return error;
@@ -57,6 +57,7 @@ static int serve(const struct settings *settings, struct failure *failure)
 	}
 	if (!reload_await(&server) || !server_destroy(&server)) {
 		log_line("exiting with requests that a drive has not answered");
+		log_flush();
 		_exit(server.failed);
 	}
 	return error;

@@ -42,6 +42,7 @@ unit_tests = {
   'redial': remote,
   'scheduler': server,
   'share': proto,
+  'spool': proto,
   'table': mount,
   'tally': proto,
   'window': mount,

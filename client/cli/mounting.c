@@ -26,6 +26,7 @@ static void detach(void)
 	int null = open("/dev/null", O_RDWR);
 
 	log_release(true);
+	log_flush();
 	log_to_syslog("penstock");
 	prctl(PR_SET_PDEATHSIG, 0);
 	setsid();
@@ -73,10 +74,12 @@ static int persist(const char *source, const char *directory, const struct optio
 		   void (*ready)(void), struct failure *failure)
 {
 	uint64_t deadline = clock_now() + options->wait;
+	int error = log_never_wait(failure);
 
+	if (error)
+		return error;
 	for (uint64_t pause = FIRST_PAUSE;; pause = MIN(2 * pause, LONGEST_PAUSE)) {
-		int error = attempt(source, directory, options, ready, failure);
-
+		error = attempt(source, directory, options, ready, failure);
 		if (!may_pass(error) || clock_now() >= deadline)
 			return error;
 		if (pause == FIRST_PAUSE)

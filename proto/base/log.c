@@ -1,6 +1,9 @@
 /* Formats log lines and sends them to stderr or syslog. */
 #include "proto/base/log.h"
 
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -8,11 +11,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <syslog.h>
+#include <unistd.h>
 
 #include "proto/base/clock.h"
 #include "proto/base/hash.h"
+#include "proto/base/spool.h"
 
-#define LINE_MAX_BYTES 1024
+#define LINE_MAX_BYTES (SPOOL_LINE_MAX / 4) /* escaping makes four bytes of one */
 #define REPEAT_PERIOD (60 * SECOND)
 
 static _Atomic enum {
@@ -21,6 +26,7 @@ static _Atomic enum {
 	SINK_SYSLOG
 } sink;
 static const char *program_name;
+static atomic_bool spooling;
 
 static pthread_mutex_t recent_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
@@ -30,7 +36,7 @@ static struct {
 static struct {
 	pthread_mutex_t lock;
 	FILE *stream;
-	char *text;
+	char *text; /* each line is terminated */
 	size_t size;
 } held = { PTHREAD_MUTEX_INITIALIZER };
 
@@ -43,6 +49,57 @@ void failure_set(struct failure *failure, const char *format, ...)
 	vsnprintf(fresh.text, sizeof(fresh.text), format, arguments);
 	va_end(arguments);
 	*failure = fresh;
+}
+
+/* Not through stdio, whose lock exit() may wait for. */
+static void print_to_stderr(const char *line)
+{
+	char text[NAME_MAX + SPOOL_LINE_MAX];
+	size_t size = snprintf(text, sizeof(text), "%s: %s\n", program_name, line);
+
+	for (size_t at = 0; at < size;) {
+		ssize_t written = write(STDERR_FILENO, text + at, size - at);
+
+		if (written > 0)
+			at += written;
+		else if (written && errno == EAGAIN)
+			poll(&(struct pollfd){ .fd = STDERR_FILENO, .events = POLLOUT }, 1, -1);
+		else if (!written || errno != EINTR)
+			return;
+	}
+}
+
+static void print(const char *line)
+{
+	if (sink == SINK_SYSLOG)
+		syslog(LOG_NOTICE, "%s", line);
+	else
+		print_to_stderr(line);
+}
+
+static void deliver(const char *line)
+{
+	if (spooling)
+		spool_add(line);
+	else
+		print(line);
+}
+
+int log_never_wait(struct failure *failure)
+{
+	int error = spool_start(print);
+
+	if (error)
+		return fail(failure, error, "cannot start a thread for the log: %s",
+			    strerror(-error));
+	atexit(log_flush);
+	spooling = true;
+	return 0;
+}
+
+void log_flush(void)
+{
+	spool_flush();
 }
 
 void log_to_stderr(const char *program)
@@ -67,8 +124,10 @@ void log_hold(void)
 void log_release(bool show)
 {
 	pthread_mutex_lock(&held.lock);
-	if (held.stream && !fclose(held.stream) && show)
-		fputs(held.text, stderr);
+	if (held.stream && !fclose(held.stream) && show) {
+		for (size_t at = 0; at < held.size; at += strlen(held.text + at) + 1)
+			deliver(held.text + at);
+	}
 	free(held.text);
 	held.stream = NULL;
 	held.text = NULL;
@@ -93,7 +152,7 @@ static bool repeated(const char *text)
 
 static void emit(bool may_repeat, const char *format, va_list arguments)
 {
-	char text[LINE_MAX_BYTES], escaped[4 * LINE_MAX_BYTES], *end = escaped;
+	char text[LINE_MAX_BYTES], escaped[SPOOL_LINE_MAX], *end = escaped;
 
 	if (sink == SINK_NONE)
 		return;
@@ -105,10 +164,10 @@ static void emit(bool may_repeat, const char *format, va_list arguments)
 	*end = '\0';
 
 	pthread_mutex_lock(&held.lock);
-	if (sink == SINK_SYSLOG)
-		syslog(LOG_NOTICE, "%s", escaped);
+	if (held.stream)
+		fwrite(escaped, 1, end + 1 - escaped, held.stream);
 	else
-		fprintf(held.stream ?: stderr, "%s: %s\n", program_name, escaped);
+		deliver(escaped);
 	pthread_mutex_unlock(&held.lock);
 }
 

@@ -24,6 +24,14 @@ void failure_set(struct failure *failure, const char *format, ...) PRINTF_LIKE(2
 void log_to_stderr(const char *program);
 void log_to_syslog(const char *program);
 
+/*
+ * For a daemon, once, after its last fork(). From then on a thread prints the lines, and those that
+ * stderr or syslog is too slow for are dropped and counted.
+ */
+int log_never_wait(struct failure *failure);
+/* Gives that thread a moment to print what is left. exit() does so too; _exit() does not. */
+void log_flush(void);
+
 /* Keeps lines back while a program starts, so that a failure to start is the only one shown. */
 void log_hold(void);
 void log_release(bool show);

@@ -88,8 +88,15 @@ class Daemon(Process):
             self.expected_status = self.process.returncode
             raise AssertionError(f"{self.command[0]} did not start: {self.log()}")
 
+    def _has_printed_all(self):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return not self.is_running() or all(
+                self._stat(f"task/{thread}/stat")[0] in "STZ" for thread in self.threads("log"))
+        return True
+
     def log(self):
-        """All that it has printed, over all its starts."""
+        """All that it has logged, over all its starts."""
+        wait_for(self._has_printed_all, "the log's thread")
         return self.log_path.read_text(errors="replace")
 
     def is_running(self):
