@@ -170,17 +170,27 @@ def test_a_slow_reader_is_blamed_and_what_it_leaves_is_waste(rig, server):
     assert stats["counters"]["read_ahead_hits"] > 0
 
 
-@heavy_in_guest
-def test_a_user_sees_no_other_users_processes_and_files(rig, server):
+def read_by_root_and_a_user(rig, server):
     mount = rig.mount(server, "/tree", depth=4)
     (mount / ODD_NAME).read_bytes()
     with acting_as(4242, 4242):
         (mount / "small").read_bytes()
     assert by("path", mount.stats()["files"]) == {"small": 5 * KIB, ODD_NAME_SHOWN: 3 * KIB}
-    own, other = rig.stats(mount.path, user=4242), rig.stats(mount.path, user=4243)
+    return mount
+
+
+@heavy_in_guest
+def test_a_user_sees_no_other_users_processes_and_files(rig, server):
+    other = rig.stats(read_by_root_and_a_user(rig, server).path, user=4243)
+    assert (other["files"], other["processes"], other["served"]["bytes"]) == ([], [], 8 * KIB)
+
+
+@heavy_in_guest
+@pytest.mark.sees_callers
+def test_a_user_sees_their_own_processes_and_files(rig, server):
+    own = rig.stats(read_by_root_and_a_user(rig, server).path, user=4242)
     assert by("path", own["files"]) == {"small": 5 * KIB}
     assert by("uid", own["processes"]) == {4242: 5 * KIB}
-    assert (other["files"], other["processes"], other["served"]["bytes"]) == ([], [], 8 * KIB)
 
 
 @heavy_in_guest
