@@ -61,6 +61,26 @@ void access_expire(struct fs *fs, struct node *node, const struct wire_attribute
 	node->confirming_since = fs->expired_at = node->expired_at = clock_now();
 }
 
+/*
+ * Replies overtake each other, so one from before a chmod that opened the node can look like one
+ * that closed it. A needless expiry would cost other callers their last try. A probe needs none of
+ * this, since it is the second question already.
+ */
+bool access_asks_again(struct call *call, const char *name)
+{
+	struct tables *tables = &call->fs->tables;
+	const struct node *node;
+
+	if (call->asked_again || !access_flag(call->fs))
+		return false;
+	lock_take(&tables->lock);
+	node = name ? node_named(tables, call->node, name) : call->node;
+	call->asked_again = node && call->waiter.caller.arrived_at > node->expired_at &&
+			    node_grants_more(node, &call->request.reply.attributes);
+	lock_drop(&tables->lock);
+	return call->asked_again;
+}
+
 /* A call from before the last expiry may bring older news than that did. It is refused anyway. */
 void access_compare(const struct call *call, struct node *node,
 		    const struct wire_attributes *attributes)

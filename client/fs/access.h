@@ -11,6 +11,11 @@ void access_destroy(struct fs *fs);
 
 /* The flag for a request whose reply will be checked. */
 unsigned access_flag(const struct fs *fs);
+/*
+ * Whether to repeat the request before acting on its reply, which is about call->node or @name in
+ * it. True once at most.
+ */
+bool access_asks_again(struct call *call, const char *name);
 /* Needs the lock of the tables. The server has shown @call these @attributes of @node. */
 void access_compare(const struct call *call, struct node *node,
 		    const struct wire_attributes *attributes);

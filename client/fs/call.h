@@ -22,6 +22,7 @@ struct call {
 	struct request request;
 	struct claim claim; /* its slot has the request's data */
 	struct timer wake;
+	bool asked_again;
 
 	struct {
 		call_step *then;

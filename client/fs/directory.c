@@ -118,6 +118,8 @@ static void opened(struct call *call)
 		call_destroy(call, call->worker);
 	} else if (call->request.error) {
 		access_fail(call, parent, call->request.error);
+	} else if (access_asks_again(call, NULL)) {
+		fetch((struct list_call *)call, 0, opened);
 	} else {
 		lock_take(&fs->tables.lock);
 		access_compare(call, call->node, &call->request.reply.attributes);

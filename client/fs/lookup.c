@@ -65,8 +65,10 @@ static void found(struct call *call)
 		access_fail(call, call->node, error);
 	} else if (!S_ISDIR(request->reply.attributes.mode)) {
 		reply_entry(call);
-	} else if (lookup->known) { /* fuse_dentry_revalidate() would swallow an ESTALE, and walk on
-				     */
+	} else if (lookup->known && access_asks_again(call, lookup->name)) {
+		call_send(call, found);
+	} else if (lookup->known) {
+		/* fuse_dentry_revalidate() would swallow an ESTALE, and walk on. */
 		access_enter(call, lookup->name, reply_entry);
 	} else { /* chdir() sends no request, so this is the last chance to keep somebody out */
 		access_check(call, call->node, reply_entry);

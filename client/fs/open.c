@@ -290,6 +290,10 @@ static void answered(struct call *base)
 		access_fail(base, node_parent(&fs->tables, node), base->request.error);
 		return;
 	}
+	if (access_asks_again(base, NULL)) {
+		ask(call);
+		return;
+	}
 	call->attributes = base->request.reply.attributes;
 	if (fs->options->immutable) {
 		grant(base);

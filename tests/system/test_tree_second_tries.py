@@ -5,6 +5,7 @@ import os
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -147,3 +148,29 @@ def test_the_last_byte_of_a_file_that_grew_unopened_is_not_kept(rig, server, tre
         file.write(b"1" * 8193)
     let_age(tree / "flag")
     assert bound.read_bytes() == b"1" * 8193
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("name, use", [("folder/marker", Path.read_bytes), ("folder", os.listdir)])
+def test_a_late_reply_from_before_an_opening_chmod_sends_nobody_back(rig, name, use):
+    source = rig.directory()
+    (source / "folder").mkdir()
+    (source / "folder/marker").write_bytes(b"marker")
+    (source / name).chmod(0o700)
+    let_age(source / "folder/marker")
+    proxy = rig.proxy()
+    rig.serve(f"tree={source}", behind=proxy)
+    mount = rig.mount(proxy, "/tree", attr_timeout=600, threads=1)
+    bound = bind(rig, mount / name)
+
+    def cost_for_a_new_process():
+        with mount.counting() as growth:
+            rig.fork(use, bound).result()
+        return growth["requests"]
+
+    with proxy.to_client.detaining(b"marker", lambda: rig.fork(use, bound)) as late:
+        (source / name).chmod(0o755)
+        use(bound)
+        usual = cost_for_a_new_process()
+    assert late.result() == use(source / name)
+    assert cost_for_a_new_process() <= usual

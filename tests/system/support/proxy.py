@@ -11,7 +11,7 @@ import threading
 import time
 
 from .daemons import free_port
-from .machine import MIB
+from .machine import MIB, PATIENCE
 
 
 class Direction:
@@ -25,6 +25,7 @@ class Direction:
         self._flowing = threading.Event()
         self._flowing.set()
         self._marker, self._flips_left = b"", 0
+        self._wanted, self._detained = None, queue.Queue()
 
     def hold(self):
         self._flowing.clear()
@@ -38,6 +39,16 @@ class Direction:
         Some bytes of a file's pattern make a marker that hits data and never a header.
         """
         self._marker, self._flips_left = marker, times
+
+    @contextlib.contextmanager
+    def detaining(self, marker, provoke):
+        """Let all else overtake the piece with `marker`, which `provoke()` must cause.
+        Gives what that returned."""
+        self._wanted = marker
+        provoked = provoke()
+        pieces, piece = self._detained.get(timeout=PATIENCE)
+        yield provoked
+        pieces.put((0, piece))
 
     def _corrupt(self, earlier, piece):
         while self._flips_left > 0:
@@ -58,6 +69,10 @@ class Direction:
                 self.bytes += len(piece)
                 if self.observe:
                     self.observe(piece)
+                if self._wanted and self._wanted in piece:
+                    self._wanted = None
+                    self._detained.put((pieces, piece))
+                    continue
                 piece = self._corrupt(earlier, piece)
                 earlier = (earlier + piece[-512:])[-512:]
                 pieces.put((time.monotonic() + self.delay, piece))
