@@ -82,7 +82,7 @@ int mount_point_check(const char *directory, const char *source, char real[PATH_
 	return 0;
 }
 
-static bool detach(const char *real)
+bool mount_point_detach(const char *real)
 {
 	const char *command[] = { "fusermount3", "-quz", "--", real, NULL };
 	pid_t child;
@@ -97,7 +97,7 @@ static bool detach(const char *real)
 int mount_point_clear(const char *real, struct failure *failure)
 {
 	while (is_ours(real, NULL) && is_dead(real)) {
-		if (!detach(real))
+		if (!mount_point_detach(real))
 			return fail(failure, -EPERM,
 				    "cannot remove the dead mount on %s; unmount it as root", real);
 		log_line("removed the mount that a dead client left on %s", real);

@@ -56,7 +56,8 @@ static void destroy(struct penstock *server)
 	free(server);
 }
 
-int library_connect(const char *source, const struct options *options, struct penstock **result)
+int library_connect_needing(const char *source, const struct options *options, uint32_t needs,
+			    struct penstock **result)
 {
 	struct penstock *server = calloc(1, sizeof(*server));
 	struct penstock_attributes root;
@@ -75,6 +76,8 @@ int library_connect(const char *source, const struct options *options, struct pe
 					    : avoid_inherited_rdma(&own);
 	error = error ?: client_create(&server->client, source, &own, &library_failure);
 	options_destroy(&own);
+	if (!error)
+		server->client->needs = needs;
 	error = error ?: contexts_init(server);
 	if (!error && *server->client->path)
 		error = penstock_stat(server, "", &root);
@@ -83,6 +86,11 @@ int library_connect(const char *source, const struct options *options, struct pe
 	else
 		*result = server;
 	return error;
+}
+
+int library_connect(const char *source, const struct options *options, struct penstock **server)
+{
+	return library_connect_needing(source, options, 0, server);
 }
 
 int penstock_connect(const char *source, const char *list, struct penstock **server)

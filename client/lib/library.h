@@ -50,6 +50,9 @@ struct penstock_file {
 	struct penstock *server;
 	atomic_uint references;
 	struct wire_identity identity;
+	/* Both 0, unless penstock check has made its reads WIRE_ZEROS or WIRE_UNSENT. */
+	uint8_t operation;
+	uint16_t flags;
 
 	/* A stream's, likewise for its queue. */
 	const struct penstock_queue *queue;
@@ -73,6 +76,9 @@ struct context {
 
 /* penstock_connect() with options that are parsed already. */
 int library_connect(const char *source, const struct options *options, struct penstock **server);
+/* The same, but -EPROTONOSUPPORT if the server lacks a capability that the caller @needs. */
+int library_connect_needing(const char *source, const struct options *options, uint32_t needs,
+			    struct penstock **server);
 
 /*
  * Makes and registers an arena near the NIC: of @size, or of what the memlock limit leaves beside

@@ -27,7 +27,8 @@ static void start_piece(struct transfer *transfer, struct request *request, uint
 	uint64_t timeout = file->connection ? 0 : file->server->client->options.timeout;
 
 	*request = (struct request){
-		.operation = WIRE_READ,
+		.operation = file->operation ?: WIRE_READ,
+		.flags = file->flags,
 		.identity = file->identity,
 		.offset = offset,
 		.length = wire_first_piece(offset, transfer->length - transfer->started),
