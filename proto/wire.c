@@ -12,7 +12,7 @@
 
 /* The byte of the operation has room above it for the flags from 256 on. */
 #define OPERATION_BITS 5
-#define KNOWN_FLAGS (2 * WIRE_HELD - 1)
+#define KNOWN_FLAGS (2 * WIRE_UNSENT - 1)
 /* These say that the fields of WIRE_CAN_VOUCH follow, so that decoding needs no context. */
 #define PERMISSIONS_FOLLOW 0x80000000U /* among the flags of attributes */
 #define DIGESTS_FOLLOW 0x80            /* in the body byte of a reply */
@@ -372,6 +372,8 @@ uint32_t wire_request_needs(const struct wire_request *request)
 		needs |= WIRE_CAN_HOLD;
 	if (request->operation == WIRE_XATTRS)
 		needs |= WIRE_CAN_XATTRS;
+	if ((request->flags & WIRE_UNSENT) || request->operation == WIRE_ZEROS)
+		needs |= WIRE_CAN_MEASURE;
 	return needs;
 }
 

@@ -33,11 +33,12 @@
 #define WIRE_FOLD_START UINT64_C(1)
 
 enum wire_capability {
-	WIRE_CAN_VOUCH = 1 << 0,  /* permissions, version, WIRE_WALK */
-	WIRE_CAN_HOLD = 1 << 1,   /* WIRE_HELD, WIRE_RENEW */
-	WIRE_CAN_XATTRS = 1 << 2, /* WIRE_XATTRS, WIRE_HAS_*, and modes that no ACL has narrowed */
+	WIRE_CAN_VOUCH = 1 << 0,   /* permissions, version, WIRE_WALK */
+	WIRE_CAN_HOLD = 1 << 1,    /* WIRE_HELD, WIRE_RENEW */
+	WIRE_CAN_XATTRS = 1 << 2,  /* WIRE_XATTRS, WIRE_HAS_*, and modes that no ACL has narrowed */
+	WIRE_CAN_MEASURE = 1 << 3, /* WIRE_ZEROS, WIRE_UNSENT */
 };
-#define WIRE_CAPABILITIES (WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS)
+#define WIRE_CAPABILITIES (WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS | WIRE_CAN_MEASURE)
 
 enum wire_operation {
 	WIRE_PING = 1,
@@ -52,6 +53,7 @@ enum wire_operation {
 	WIRE_FINISH,
 	WIRE_XATTRS,
 	WIRE_RENEW,
+	WIRE_ZEROS,
 	WIRE_OPERATION_END,
 };
 
@@ -70,6 +72,7 @@ enum wire_request_flag {
 	 * A LOOKUP also opens a file that is still changing, for the OPEN that follows.
 	 */
 	WIRE_HELD = 1 << 9,
+	WIRE_UNSENT = 1 << 10, /* read from the drive, but send no data */
 };
 
 enum wire_attribute_flag {

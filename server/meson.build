@@ -37,6 +37,7 @@ server_library = static_library('server',
   'export/warmer.c',
   'worker.c',
   'export/xattrs.c',
+  'zeros.c',
   c_args: libsystemd.found() ? '-DHAVE_SYSTEMD' : [],
   dependencies: server_dependencies,
 )

@@ -27,7 +27,8 @@ static void send_reply(struct session *session, struct job *job)
 	struct link_payload payload = {
 		.bytes = job->data,
 		.size = job->reply.length,
-		.region = session->worker->region,
+		.region = job->request.operation == WIRE_ZEROS ? session->worker->zeros.region
+							       : session->worker->region,
 		.remote_key = job->request.remote_key,
 		.remote_address = job->request.remote_address,
 	};

@@ -186,6 +186,7 @@ void worker_destroy(struct worker *worker)
 	loop_destroy(&worker->loop);
 	link_memory_destroy(worker->memory);
 	arena_destroy(&worker->arena);
+	arena_destroy(&worker->zeros.arena);
 	scheduler_destroy(&worker->scheduler);
 	catalog_release(worker->catalog);
 	meter_destroy(&worker->meter);

@@ -8,6 +8,7 @@
 #include "server/io/scheduler.h"
 #include "server/meter.h"
 #include "server/server.h"
+#include "server/zeros.h"
 
 #define WORKER_COUNTERS(X) X(requests, , ) X(reads, , ) X(read_bytes, , ) SERVER_COUNTERS(X)
 
@@ -39,6 +40,7 @@ struct worker {
 	struct timer dispatch;
 	unsigned *free_slots, free_count; /* a stack: the slot used last is still in the cache */
 
+	struct zeros zeros;
 	struct meter meter;
 };
 

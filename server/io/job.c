@@ -154,7 +154,7 @@ static void read_done(struct disk_read *read)
 	if (read->error)
 		report_read_error(job);
 	job->data = job->slot + read->offset % SLOT_SIZE;
-	job->reply.length = read->length;
+	job->reply.length = job->request.flags & WIRE_UNSENT ? 0 : read->length;
 	if (!read->error && read->descriptor->in_tree &&
 	    (job->session->capabilities & WIRE_CAN_VOUCH))
 		answer_with_version(job);
@@ -311,6 +311,9 @@ int job_start(struct session *session, const struct wire_request *request, unsig
 		break;
 	case WIRE_STATS:
 		job_schedule(job);
+		break;
+	case WIRE_ZEROS:
+		zeros_answer(job);
 		break;
 	default:
 		start_query(job);

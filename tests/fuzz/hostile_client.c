@@ -174,7 +174,7 @@ static size_t take_request(struct input *input, uint8_t *message)
 	request.operation = take_below(input, WIRE_OPERATION_END + 4) ?: WIRE_OPEN;
 	if (request.operation >= WIRE_OPERATION_END)
 		request.operation = request.operation % 2 ? WIRE_OPEN : WIRE_READ;
-	request.flags = take(input, uint16_t) % (2 * WIRE_HELD);
+	request.flags = take(input, uint16_t) % (2 * WIRE_UNSENT);
 	request.flags &= take(input, uint16_t); /* most of them make a request fail */
 	request.identity = take_one_of(input, identities);
 	request.offset = take_below(input, 4) == 1

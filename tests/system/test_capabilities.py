@@ -20,9 +20,9 @@ from support.processes import run
 from support.waiting import wait_for
 from support.wire import WINDOW, Peer, sealed, versions
 
-CAN_VOUCH, CAN_HOLD, CAN_XATTRS, EVERYTHING = 1, 2, 4, 7
-LOOKUP, OPEN, READ, READLINK, LIST, STATS, XATTRS, RENEW = 2, 3, 4, 6, 7, 9, 11, 12
-SAME_FILE, SAME_PARENT, WHOLE, WALK, HELD = 1, 2, 128, 256, 512
+CAN_VOUCH, CAN_HOLD, CAN_XATTRS, CAN_MEASURE, EVERYTHING = 1, 2, 4, 8, 15
+LOOKUP, OPEN, READ, READLINK, LIST, STATS, XATTRS, RENEW, ZEROS = 2, 3, 4, 6, 7, 9, 11, 12, 13
+SAME_FILE, SAME_PARENT, WHOLE, WALK, HELD, UNSENT = 1, 2, 128, 256, 512, 1024
 NAME_TOO_LONG, STALE, NOT_OPEN = 7, 10, 13
 SETTLED, HAS_XATTRS, HAS_ACL, PERMISSIONS_FOLLOW = 4, 16, 32, 1 << 31
 ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
@@ -189,7 +189,8 @@ def test_the_proof_covers_the_capabilities(server):
 
 @pytest.mark.parametrize("capability, message", [
     (CAN_VOUCH, (LOOKUP, "tree", WALK)), (CAN_HOLD, (LOOKUP, "tree", HELD)),
-    (CAN_HOLD, (RENEW, bytes(16))), (CAN_XATTRS, (XATTRS, "tree"))])
+    (CAN_HOLD, (RENEW, bytes(16))), (CAN_XATTRS, (XATTRS, "tree")),
+    (CAN_MEASURE, (ZEROS,)), (CAN_MEASURE, (OPEN, "drive", UNSENT))])
 def test_what_was_not_agreed_breaks_the_protocol(server, capability, message):
     assert Client(server, capability).ask(*message).status == 0
     assert Client(server, EVERYTHING & ~capability).ask(*message) is None
@@ -545,3 +546,20 @@ def test_what_the_server_may_not_read_is_left_out(rig, tree):
         os.setxattr(tree / "a/b/file", name, value)
     client = Client(serve(rig, tree, user=USER))
     assert client.xattrs("tree/a/b/file")[1] == {ACCESS_ACL: closed}
+
+
+# Measuring
+
+def test_zeros_never_show_what_was_read_before(rig):
+    client = Client(rig.serve(write_pattern(rig.path / "image", MIB), "--workers", 1))
+    for length in MIB, 1, 0, MIB - 1:
+        assert len(client.ask(OPEN, "image", length=MIB).payload) == MIB
+        reply = client.ask(ZEROS, length=length)
+        assert (reply.status, len(reply.payload), any(reply.payload)) == (0, length, False)
+
+
+def test_an_unsent_read_reaches_the_drive_and_not_the_wire(client):
+    identity = client.open("drive").identity
+    reply = client.ask(READ, flags=UNSENT, identity=identity, length=4 * KIB)
+    assert (reply.status, reply.payload) == (0, b"") and reply.position > 0
+    assert json.loads(client.ask(STATS, length=MIB).payload)["counters"]["read_bytes"] == 4 * KIB

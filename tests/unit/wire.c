@@ -237,6 +237,10 @@ TEST(requests_with_capabilities_have_their_documented_bytes)
 	assert_int_equal(wire_request_needs(&renew), WIRE_CAN_HOLD);
 	assert_int_equal(wire_request_needs(&(struct wire_request){ WIRE_XATTRS }),
 			 WIRE_CAN_XATTRS);
+	assert_int_equal(wire_request_needs(&(struct wire_request){ WIRE_ZEROS }),
+			 WIRE_CAN_MEASURE);
+	assert_int_equal(wire_request_needs(&(struct wire_request){ WIRE_READ, WIRE_UNSENT }),
+			 WIRE_CAN_MEASURE);
 	assert_int_equal(wire_request_needs(&(struct wire_request){ WIRE_OPEN, UINT8_MAX }), 0);
 }
 
@@ -330,11 +334,12 @@ TEST(operations_and_flags_keep_their_numbers)
 {
 	static const int operations[] = { WIRE_PING,  WIRE_LOOKUP,   WIRE_OPEN,   WIRE_READ,
 					  WIRE_SEEK,  WIRE_READLINK, WIRE_LIST,   WIRE_STATFS,
-					  WIRE_STATS, WIRE_FINISH,   WIRE_XATTRS, WIRE_RENEW };
+					  WIRE_STATS, WIRE_FINISH,   WIRE_XATTRS, WIRE_RENEW,
+					  WIRE_ZEROS };
 	static const int request_flags[] = { WIRE_SAME_FILE, WIRE_SAME_PARENT, WIRE_CHECKSUM,
 					     WIRE_AHEAD,     WIRE_HOLE,        WIRE_STREAMS,
 					     WIRE_NAMES,     WIRE_WHOLE,       WIRE_WALK,
-					     WIRE_HELD };
+					     WIRE_HELD,      WIRE_UNSENT };
 	static const int attribute_flags[] = { WIRE_DRIVE,     WIRE_STREAM,     WIRE_SETTLED,
 					       WIRE_TYPE_ONLY, WIRE_HAS_XATTRS, WIRE_HAS_ACL };
 
@@ -448,7 +453,6 @@ TEST(requests_out_of_bounds_are_refused)
 	}, bad[] = {
 		{ 0 },
 		{ WIRE_OPERATION_END },
-		{ WIRE_LOOKUP, 2 * WIRE_HELD },
 		{ WIRE_RENEW },
 		{ WIRE_RENEW, .identities = many, .identity_count = WIRE_RENEW_MAX + 1 },
 		{ WIRE_RENEW, .path = "a", .path_length = 1, .identities = many, .identity_count = 1 },
