@@ -26,6 +26,7 @@ unit_tests = {
   'habits': mount,
   'handshake': proto,
   'identity': server,
+  'nic': proto,
   'node': mount,
   'listing': remote,
   'log': proto,

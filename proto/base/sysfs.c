@@ -48,3 +48,16 @@ long long sysfs_number(long long if_missing, const char *path_format, ...)
 	va_end(arguments);
 	return found ? strtoll(text, NULL, 10) : if_missing;
 }
+
+glob_t paths_like(const char *pattern_format, ...)
+{
+	char pattern[PATH_MAX];
+	va_list arguments;
+	glob_t found = {};
+
+	va_start(arguments, pattern_format);
+	vsnprintf(pattern, sizeof(pattern), pattern_format, arguments);
+	va_end(arguments);
+	glob(pattern, 0, NULL, &found);
+	return found;
+}

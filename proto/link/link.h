@@ -80,6 +80,7 @@ struct link {
 	union address local, remote;
 	unsigned window;
 	int numa_node;                 /* of the NIC, or NUMA_NODE_ANY */
+	unsigned speed;                /* of the NIC in Mb/s, or 0 if that is unknown */
 	size_t payload_budget;         /* this much payload in its hands keeps the link busy */
 	uint64_t received_at, sent_at; /* when a byte last moved, by the loop's clock */
 

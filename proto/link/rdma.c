@@ -49,7 +49,8 @@ static void note_addresses(struct rdma_link *rdma)
 {
 	memcpy(&rdma->link.local, rdma_get_local_addr(rdma->id), sizeof(rdma->link.local));
 	memcpy(&rdma->link.remote, rdma_get_peer_addr(rdma->id), sizeof(rdma->link.remote));
-	rdma->link.numa_node = rdma_device_node(rdma->id->verbs);
+	link_set_nic(&rdma->link,
+		     nic_of_rdma_connection(rdma->id->verbs->device->name, rdma->id->port_num));
 }
 
 /* Makes the queues, with receives posted, and then connects or accepts. */

@@ -251,6 +251,7 @@ static void finish_connecting(struct tcp_link *tcp)
 		return;
 	}
 	tcp->connecting = false;
+	link_set_nic(link, nic_of_tcp_connection(&link->local, &link->remote));
 	loop_watch(link->owner.loop, &tcp->watch, EPOLLIN);
 	link->owner.events->connected(link);
 }
@@ -367,6 +368,7 @@ static void listener_ready(struct watch *watch, uint32_t events)
 	take_socket(to_tcp(link), fd);
 	link->remote = remote;
 	getsockname(fd, &link->local.any, &(socklen_t){ sizeof(link->local) });
+	link_set_nic(link, nic_of_tcp_connection(&link->local, &link->remote));
 	listener->arrived(listener, link);
 }
 

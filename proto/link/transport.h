@@ -1,6 +1,7 @@
 /* What a transport gives to link.c, and what it may ask of it. */
 #pragma once
 
+#include "proto/base/nic.h"
 #include "proto/link/link.h"
 
 /* A message that waits on link->outgoing. */
@@ -43,6 +44,12 @@ void link_drop_frame(struct link *link, struct link_frame *frame);
 
 /* Stops a listener from spinning on a connection that it has no descriptor for. */
 void listener_pause(struct listener *listener);
+
+static inline void link_set_nic(struct link *link, struct nic nic)
+{
+	link->numa_node = nic.numa_node;
+	link->speed = nic.speed;
+}
 
 static inline size_t link_frame_size(const struct link_frame *frame)
 {

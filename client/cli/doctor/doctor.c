@@ -57,20 +57,6 @@ struct word quoted(const char *text)
 	return word;
 }
 
-glob_t paths_like(const char *pattern_format, ...)
-{
-	char pattern[PATH_MAX];
-	va_list arguments;
-	glob_t found = {};
-
-	va_start(arguments, pattern_format);
-	/* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): false, in a file built twice */
-	vsnprintf(pattern, sizeof(pattern), pattern_format, arguments);
-	va_end(arguments);
-	glob(pattern, 0, NULL, &found);
-	return found;
-}
-
 static int run(struct invocation *invocation, struct failure *failure)
 {
 	if (sources_check(invocation, failure))

@@ -1,10 +1,10 @@
 /* The parts of penstock doctor. Each check prints its findings as it goes, and changes nothing. */
 #pragma once
 
-#include <glob.h>
 #include <limits.h>
 
 #include "client/cli/command.h"
+#include "proto/base/sysfs.h"
 
 #define RDMA_DEVICES "/sys/class/infiniband/*"
 
@@ -24,9 +24,6 @@ struct word {
 
 /* @text as one word of a remedy. */
 struct word quoted(const char *text);
-
-/* The paths that match, in order; perhaps none. Free them with globfree(). */
-glob_t paths_like(const char *pattern_format, ...) PRINTF_LIKE(1);
 
 void check_rdma(const struct options *options);
 void check_devices(void);

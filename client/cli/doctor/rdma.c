@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "client/cli/doctor/doctor.h"
+#include "proto/base/nic.h"
 #include "proto/base/sysfs.h"
 
 #define MANAGER "/dev/infiniband/rdma_cm"
@@ -15,8 +16,8 @@
 
 struct port {
 	const char *path, *device, *number;
-	struct ibv_context *context; /* or NULL */
-	char interface[64];          /* RoCE's and iWARP's; else empty */
+	struct ibv_context *context;   /* or NULL */
+	char interface[NIC_NAME_SIZE]; /* RoCE's and iWARP's; else empty */
 };
 
 static void explain_node(enum verdict verdict, const char *what, int error)
@@ -54,19 +55,6 @@ static struct ibv_context *open_device(const char *path, enum verdict if_broken)
 		ibv_free_device_list(devices);
 	globfree(&nodes);
 	return context;
-}
-
-/* A port that is down has no addresses to name its interface. */
-static void find_interface(struct port *port)
-{
-	char *name = port->interface;
-	size_t size = sizeof(port->interface), index = strtoul(port->number, NULL, 10) - 1;
-	glob_t interfaces = paths_like("%s/../../device/net/*", port->path);
-
-	if (!sysfs_text(name, size, "%s/gid_attrs/ndevs/0", port->path) &&
-	    !sysfs_text(name, size, "%s/../../parent", port->path) && index < interfaces.gl_pathc)
-		snprintf(name, size, "%s", basename(interfaces.gl_pathv[index]));
-	globfree(&interfaces);
 }
 
 static bool check_state(const struct port *port, const char *layer)
@@ -187,8 +175,7 @@ static void check_port(struct port *port)
 	bool is_ethernet = sysfs_text(layer, sizeof(layer), "%s/link_layer", port->path) &&
 			   !strcmp(layer, "Ethernet");
 
-	if (is_ethernet)
-		find_interface(port);
+	nic_interface_of_port(port->interface, port->path);
 	if (!check_state(port, is_iwarp ? "iWARP" : layer))
 		return;
 	if (is_ethernet)
