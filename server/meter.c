@@ -30,8 +30,7 @@ void meter_session_opened(struct session *session)
 
 static void note_buffers(struct worker *worker)
 {
-	counter_set(&worker->meter.buffers_in_use,
-		    worker->arena.size / SLOT_SIZE - worker->free_count);
+	counter_set(&worker->meter.buffers_in_use, worker->scheduler.slots.held);
 }
 
 void meter_dispatched(struct job *job)

@@ -233,7 +233,8 @@ int server_start(struct server *server, const struct settings *settings, struct 
 	error = loop_init(&server->loop, 0) ?: pool_init(server->limits.pool_threads);
 	if (error)
 		return fail(failure, error, "cannot start: %s", strerror(-error));
-	summary = fmemopen(addresses, sizeof(addresses) - 1, "w");
+	server->memory = link_memory_create(false);
+	summary = server->memory ? fmemopen(addresses, sizeof(addresses) - 1, "w") : NULL;
 	if (!summary)
 		return fail(failure, -ENOMEM, "out of memory");
 	error = resolve_aliases(server, failure) ?: listen_everywhere(server, summary, failure);
@@ -272,6 +273,7 @@ bool server_destroy(struct server *server)
 	pool_destroy();
 	while (server->worker_count)
 		worker_destroy(server->workers[--server->worker_count]);
+	link_memory_destroy(server->memory);
 	descriptors_destroy();
 	listings_expire(NEVER);
 	loop_destroy(&server->loop);

@@ -35,6 +35,7 @@ struct server {
 	struct limits limits;
 	atomic_uint connections, admitted;
 
+	struct link_memory *memory; /* all arenas, so that any worker can send from any */
 	struct worker *workers[WORKERS_MAX];
 	unsigned worker_count;
 

@@ -27,8 +27,7 @@ static void send_reply(struct session *session, struct job *job)
 	struct link_payload payload = {
 		.bytes = job->data,
 		.size = job->reply.length,
-		.region = job->request.operation == WIRE_ZEROS ? session->worker->zeros.region
-							       : session->worker->region,
+		.region = job->region,
 		.remote_key = job->request.remote_key,
 		.remote_address = job->request.remote_address,
 	};
@@ -350,7 +349,7 @@ static void make_room(struct worker *worker)
 void session_open(struct worker *worker, struct link *link)
 {
 	struct session *session = calloc(1, sizeof(*session));
-	struct link_owner owner = { &worker->loop, worker->memory, &events, session };
+	struct link_owner owner = { &worker->loop, worker->server->memory, &events, session };
 	struct failure failure;
 	int error;
 

@@ -94,7 +94,7 @@ static void write_report(struct work *work)
 	text = figures_encode(&figures, job->request.length);
 	if (text) {
 		job->reply.length = strlen(text);
-		memcpy(job->slot, text, job->reply.length);
+		memcpy(job->data, text, job->reply.length);
 	}
 	free(text);
 	figures_destroy(&figures);

@@ -58,7 +58,7 @@ static void advance(struct stream *stream)
 void stream_fill(struct job *job)
 {
 	struct stream *stream = job->stream;
-	ssize_t length = read(stream->watch.fd, job->slot, job->request.length);
+	ssize_t length = read(stream->watch.fd, job->data, job->request.length);
 
 	if (length < 0 && errno == EAGAIN) {
 		job_return_slot(job);

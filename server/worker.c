@@ -3,11 +3,13 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "proto/base/cpus.h"
-#include "server/io/job.h"
+#include "server/io/read.h"
 
 #define TICK_PERIOD (250 * MILLISECOND)
+#define TICK_OVERDUE (400 * MILLISECOND)
 #define REGISTERED_FILE_LIFE (2 * SECOND)
 
 struct arrival {
@@ -24,8 +26,10 @@ static void tick(struct task *task)
 
 	list_for_each_safe(session, &worker->sessions, struct session, entry)
 		session_check(session);
-	disk_expire(worker->disk, idle ? NEVER : now - MIN(now, REGISTERED_FILE_LIFE));
+	if (disk_expire(worker->disk, idle ? NEVER : now - MIN(now, REGISTERED_FILE_LIFE)))
+		idle = false;
 	jobs_wake(worker);
+	stand_in_expect(&worker->stand_in, idle ? NEVER : TICK_OVERDUE);
 	if (!idle)
 		loop_set_timer(&worker->loop, &worker->tick, now + TICK_PERIOD);
 }
@@ -89,11 +93,29 @@ static void stop(struct task *task)
 		session_close(session, NULL);
 }
 
+static void took_over(struct stand_in *stand_in)
+{
+	struct worker *worker = container_of(stand_in, struct worker, stand_in);
+
+	log_unless_repeated("a drive holds up a worker, so reads cost more until it answers; "
+			    "see dmesg");
+	disk_divert(worker->disk);
+	jobs_wake(worker);
+}
+
 static void *run(void *argument)
 {
 	struct worker *worker = argument;
 
 	disk_start(worker->disk);
+	worker->stand_in.worker_id = gettid();
+	if (setjmp(worker->stand_in.relieved)) {
+		disk_drain(worker->disk);
+		stand_in_recall(&worker->stand_in);
+		disk_resume(worker->disk);
+		jobs_recover_slots(worker);
+		loop_defer(&worker->loop, &worker->tick.task);
+	}
 	/* A closed session stays listed until its last job is back from the drive or the pool. */
 	while (!worker->stopping || !list_empty(&worker->sessions))
 		loop_turn(&worker->loop, NEVER);
@@ -104,27 +126,23 @@ static void *run(void *argument)
 static int create_slots(struct worker *worker, const struct worker_plan *plan,
 			struct failure *failure)
 {
-	unsigned count = plan->memory / SLOT_SIZE;
+	struct link_memory *memory = worker->server->memory;
 	int error;
 
-	worker->memory = link_memory_create(false);
-	worker->free_slots = calloc(count, sizeof(*worker->free_slots));
-	if (!worker->memory || !worker->free_slots || scheduler_init(&worker->scheduler, count) ||
+	if (scheduler_init(&worker->scheduler, plan->memory / SLOT_SIZE) ||
 	    arena_create(&worker->arena, plan->memory, plan->node))
 		return fail(failure, -ENOSPC,
 			    "cannot get %zu MiB of buffers; give a smaller --memory",
 			    plan->memory / MIB);
-	while (count)
-		worker->free_slots[worker->free_count++] = --count;
-
-	worker->region =
-		link_memory_add(worker->memory, worker->arena.base, worker->arena.size, failure);
+	worker->region = link_memory_add(memory, worker->arena.base, worker->arena.size, failure);
 	error = MIN(worker->region, 0);
+	if (!error && blocks_init(&worker->blocks, &worker->arena, worker->region))
+		error = fail(failure, -ENOSPC, "out of memory");
 	if (!error && plan->rdma)
-		error = link_memory_prepare(worker->memory, plan->node, failure);
+		error = link_memory_prepare(memory, plan->node, failure);
 	return error
-		       ?: disk_create(&worker->disk, &worker->loop, &worker->arena,
-				      plan->file_limit, failure);
+		       ?: disk_create(&worker->disk, &worker->loop, &worker->stand_in,
+				      &worker->arena, plan->file_limit, failure);
 }
 
 int worker_create(struct worker **result, struct server *server, const struct worker_plan *plan,
@@ -142,7 +160,9 @@ int worker_create(struct worker **result, struct server *server, const struct wo
 	worker->cpu = plan->cpu;
 	worker->node = plan->node;
 	worker->catalog = catalog_hold(server->catalog);
+	worker->region = -1;
 	list_init(&worker->sessions);
+	list_init(&worker->stranded);
 	task_init(&worker->tick.task, tick);
 	task_init(&worker->stop, stop);
 	task_init(&worker->dispatch.task, jobs_dispatch);
@@ -161,7 +181,8 @@ int worker_start(struct worker *worker, struct failure *failure)
 	int error;
 
 	snprintf(name, sizeof(name), "worker-%u", worker->index % WORKERS_MAX);
-	error = thread_start(&worker->thread, name, worker->cpu, run, worker);
+	error = stand_in_start(&worker->stand_in, &worker->loop, worker->cpu, took_over);
+	error = error ?: thread_start(&worker->thread, name, worker->cpu, run, worker);
 	worker->started = !error;
 	return error ? fail(failure, error, "cannot start a worker: %s", strerror(-error)) : 0;
 }
@@ -182,14 +203,16 @@ bool worker_join(struct worker *worker, uint64_t deadline)
 
 void worker_destroy(struct worker *worker)
 {
+	stand_in_stop(&worker->stand_in);
 	disk_destroy(worker->disk);
 	loop_destroy(&worker->loop);
-	link_memory_destroy(worker->memory);
+	blocks_destroy(&worker->blocks);
+	if (worker->region >= 0)
+		link_memory_remove(worker->server->memory, worker->region);
 	arena_destroy(&worker->arena);
-	arena_destroy(&worker->zeros.arena);
+	zeros_destroy(worker);
 	scheduler_destroy(&worker->scheduler);
 	catalog_release(worker->catalog);
 	meter_destroy(&worker->meter);
-	free(worker->free_slots);
 	free(worker);
 }

@@ -1,9 +1,11 @@
 /*
  * A worker is one pinned thread with its own loop, ring, slots and connections. It takes no lock to
- * serve a read. The functions are for the main thread; the fields, for the worker's own.
+ * serve a read that is not shared. The functions are for the main thread; the fields, for the
+ * worker's own, or for its stand-in while that has the loop.
  */
 #pragma once
 
+#include "server/io/block.h"
 #include "server/io/disk.h"
 #include "server/io/scheduler.h"
 #include "server/meter.h"
@@ -29,16 +31,17 @@ struct worker {
 	struct catalog *catalog;
 	struct list sessions;
 	struct timer tick;
+	struct stand_in stand_in;
 	struct task stop;
 	bool stopping;
 
 	struct arena arena;
-	struct link_memory *memory;
-	int region;
+	int region; /* of the server's memory; negative without one */
+	struct blocks blocks;
+	struct list stranded; /* blocks that a held-up ring may yet read into */
 	struct disk *disk;
 	struct scheduler scheduler;
 	struct timer dispatch;
-	unsigned *free_slots, free_count; /* a stack: the slot used last is still in the cache */
 
 	struct zeros zeros;
 	struct meter meter;

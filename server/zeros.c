@@ -10,7 +10,7 @@ static int create(struct zeros *zeros, const struct worker *worker)
 	struct failure failure = { "out of memory" };
 
 	zeros->region = arena_create(&zeros->arena, WIRE_BLOCK_SIZE, worker->node)
-				?: link_memory_add(worker->memory, zeros->arena.base,
+				?: link_memory_add(worker->server->memory, zeros->arena.base,
 						   WIRE_BLOCK_SIZE, &failure);
 	if (zeros->region >= 0)
 		return 0;
@@ -19,12 +19,20 @@ static int create(struct zeros *zeros, const struct worker *worker)
 	return -EOPNOTSUPP;
 }
 
+void zeros_destroy(struct worker *worker)
+{
+	if (worker->zeros.arena.base)
+		link_memory_remove(worker->server->memory, worker->zeros.region);
+	arena_destroy(&worker->zeros.arena);
+}
+
 void zeros_answer(struct job *job)
 {
 	struct worker *worker = job->session->worker;
 	int error = worker->zeros.arena.base ? 0 : create(&worker->zeros, worker);
 
 	job->data = worker->zeros.arena.base;
+	job->region = worker->zeros.region;
 	job->reply.length = job->request.length;
 	job_answer(job, error);
 }

@@ -7,11 +7,13 @@
 #include "proto/base/arena.h"
 
 struct job;
+struct worker;
 
-/* A worker's own, made at the first request. Destroy the arena after the worker's link memory. */
+/* A worker's own, made at the first request. */
 struct zeros {
 	struct arena arena;
 	int region;
 };
 
 void zeros_answer(struct job *job);
+void zeros_destroy(struct worker *worker);

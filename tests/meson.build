@@ -22,6 +22,7 @@ unit = declare_dependency(
 
 unit_tests = {
   'address': proto,
+  'block': server,
   'figures': figures,
   'habits': mount,
   'handshake': proto,
@@ -78,6 +79,7 @@ world = declare_dependency(
   ),
   link_args: [
     '-Wl,--wrap=epoll_wait,--wrap=loop_init,--wrap=loop_destroy,--wrap=query_run',
+    '-Wl,--wrap=block_recurs',
     '-Wl,--wrap=worker_start,--wrap=worker_join,--wrap=memlock_limit,--wrap=link_rdma_devices',
   ],
   dependencies: [server, remote, support],

@@ -28,6 +28,7 @@
 
 /* Of one worker of a server, beside requests, reads and read_bytes. */
 #define SERVER_COUNTERS(X) \
+	X(shared_bytes, BYTES, "Data answered from a block that another read had fetched.") \
 	X(read_errors, COUNT, "Reads that a drive failed.") \
 	X(clients_refused, COUNT, "Connections refused for their key, address, version or number.") \
 	X(clients_dropped, COUNT, "Connections dropped as silent, stuck or broken.")

@@ -148,8 +148,8 @@ int describe(const struct export *export, int fd, bool quick, struct description
 		error = -EAGAIN;
 	error = error ?: find_volume(fd, NULL, quick, description);
 	error = error ?: fill_attributes(export, fd, "", description);
-	if (!error && export->kind == EXPORT_TREE &&
-	    settled(&before, &description->status.stx_ctime))
+	description->left_alone = !error && settled(&before, &description->status.stx_ctime);
+	if (description->left_alone && export->kind == EXPORT_TREE)
 		description->attributes.flags |= WIRE_SETTLED;
 	return error;
 }

@@ -11,6 +11,7 @@ struct description {
 	struct statx status;
 	struct volume volume;
 	uint64_t export_id;
+	bool left_alone; /* long enough for any further change to show in its times */
 };
 
 /* Describes what @fd stands for, the export itself or a part of it, but for its permissions. */

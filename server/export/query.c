@@ -312,8 +312,8 @@ static int report_attributes(struct query *query, struct target *target)
 	struct file_at file = { descriptor ? descriptor->fd : target->fd, "", descriptor != NULL };
 	struct xattr_payload payload = { query->buffer, query->request->length };
 	unsigned operation = query->request->operation;
-	bool has_writer = operation == WIRE_OPEN && descriptor &&
-			  (description->attributes.flags & WIRE_SETTLED) &&
+	bool has_writer = operation == WIRE_OPEN && descriptor && !descriptor->device_size &&
+			  description->left_alone &&
 			  lease_finds_writer(query->export, descriptor, description);
 	int error = describe_access(&file, query->capabilities,
 				    operation == WIRE_XATTRS ? &payload : NULL, description);

@@ -25,7 +25,7 @@ static struct descriptor *table;
 static struct list unrenewed = { &unrenewed, &unrenewed }, renewed = { &renewed, &renewed };
 static atomic_uint table_limit;
 static atomic_uint capacity; /* so many fit without the kernel's own table having to grow */
-static _Atomic uint64_t let_go, crowded_until;
+static _Atomic uint64_t let_go, crowded_until, last_serial;
 static int own_descriptors; /* /proc/self/fd: walking there costs as much as the rest of an open */
 
 /* With threads running, each doubling of the kernel's table waits for RCU, as no worker may. */
@@ -81,12 +81,21 @@ struct descriptor *descriptor_hold(struct descriptor *descriptor)
 	return descriptor;
 }
 
-void descriptor_release(struct descriptor *descriptor)
+bool descriptor_drop(struct descriptor *descriptor)
 {
-	if (!descriptor || --descriptor->references)
-		return;
+	return descriptor && !--descriptor->references;
+}
+
+void descriptor_close(struct descriptor *descriptor)
+{
 	close(descriptor->fd);
 	free(descriptor);
+}
+
+void descriptor_release(struct descriptor *descriptor)
+{
+	if (descriptor_drop(descriptor))
+		descriptor_close(descriptor);
 }
 
 /* The caller takes over the table's reference. */
@@ -345,6 +354,7 @@ static int create(const struct export *export, int path_fd, const struct descrip
 		return fd;
 	}
 	descriptor->fd = fd;
+	descriptor->serial = ++last_serial;
 	if (descriptor->device_size)
 		read_queue_limits(descriptor->device, &descriptor->geometry);
 	if (descriptor->method != READ_DIRECT &&

@@ -34,7 +34,14 @@ struct descriptor {
 	uint64_t device_size; /* 0 unless it is a block device */
 	bool in_tree;
 	bool local; /* its attributes are in memory, so asking for them cannot block */
-	_Atomic uint64_t probed_version; /* the last that was found to have no writer */
+	_Atomic uint64_t probed_version; /* the last in which no writer was found */
+
+	/* For sharing its blocks. No other descriptor ever has the same serial. */
+	uint64_t serial;
+	_Atomic uint64_t settled_version; /* one that the kernel says has no writer, or 0 */
+	_Atomic uint64_t settled_size;
+	atomic_int offers_left;
+	atomic_bool has_shared;
 
 	dev_t device;
 	uint64_t inode;
@@ -69,7 +76,11 @@ int descriptor_open(const struct export *export, int path_fd, const struct descr
 struct descriptor *descriptor_find(const struct wire_identity *identity);
 
 struct descriptor *descriptor_hold(struct descriptor *descriptor);
+/* May block: the last close of a deleted file frees its blocks. A loop calls disk_release(). */
 void descriptor_release(struct descriptor *descriptor);
+/* The same in two steps. If the reference was the last, the caller owns `entry` and must close. */
+bool descriptor_drop(struct descriptor *descriptor);
+void descriptor_close(struct descriptor *descriptor);
 /* Counts it as used now. */
 void descriptor_touch(struct descriptor *descriptor);
 /* Makes the next read open it afresh. */

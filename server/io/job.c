@@ -1,7 +1,7 @@
 /*
  * The way of a request through a worker. A read goes
  *
- *	job_start -> job_schedule -> jobs_dispatch -> disk_read -> read_done -> session_reply
+ *	job_start -> job_schedule -> jobs_dispatch -> job_read -> session_reply
  *
  * and a request that names a path is a query first: on this thread if the kernel has all of it
  * cached, and else in the pool.
@@ -11,6 +11,7 @@
 #include <errno.h>
 
 #include "server/export/warmer.h"
+#include "server/io/read.h"
 #include "server/stats.h"
 #include "server/stream.h"
 
@@ -37,10 +38,10 @@ void job_return_slot(struct job *job)
 {
 	struct worker *worker = job->session->worker;
 
-	if (!job->slot)
+	if (!job->block)
 		return;
-	worker->free_slots[worker->free_count++] = job->read.slot;
-	job->slot = NULL;
+	block_release(job->block);
+	job->block = NULL;
 	scheduler_release(&worker->scheduler, &job->ticket);
 	jobs_wake(worker);
 }
@@ -51,8 +52,8 @@ void job_end(struct job *job)
 
 	job_return_slot(job);
 	meter_ended(job);
-	descriptor_release(job->read.descriptor);
-	descriptor_release(job->query.descriptor);
+	disk_release(session->worker->disk, job->read.descriptor);
+	disk_release(session->worker->disk, job->query.descriptor);
 	catalog_release(job->query.catalog);
 	list_remove(&job->session_link);
 	free(job);
@@ -61,7 +62,8 @@ void job_end(struct job *job)
 
 void job_abandon(struct job *job)
 {
-	if (job->state == JOB_ON_DISK || (job->state == JOB_IN_POOL && !pool_cancel(&job->work)))
+	if (job->state == JOB_ON_DISK || job->state == JOB_QUERYING ||
+	    (job->state == JOB_IN_POOL && !pool_cancel(&job->work)))
 		return;
 	if (job->state == JOB_SCHEDULED)
 		scheduler_withdraw(&job->ticket);
@@ -96,70 +98,10 @@ void job_schedule(struct job *job)
 void job_redo(struct job *job)
 {
 	job_return_slot(job);
-	job_schedule(job);
-}
-
-static void report_read_error(struct job *job)
-{
-	const struct session *session = job->session;
-	struct descriptor *descriptor = job->read.descriptor;
-	const struct export *export =
-		catalog_find_id(session->worker->catalog, &session->access, descriptor->export_id);
-
-	counter_add(&session->worker->counters.read_errors, 1);
-	log_unless_repeated("%s: cannot read: %s", export ? export->name : "a removed export",
-			    strerror(-job->read.error));
-	/* If the drive comes back, it does so as a new device. */
-	if (descriptor->device_size)
-		descriptor_forget(descriptor);
-}
-
-static void find_version(struct work *work)
-{
-	struct job *job = container_of(work, struct job, work);
-
-	job->reply.version = describe_version(job->read.descriptor->fd);
-}
-
-static void version_found(struct task *task)
-{
-	struct job *job = container_of(task, struct job, work.finished);
-
-	job->state = JOB_RUNNING;
-	job_answer(job, 0);
-}
-
-/* A write stamps the file before it changes a byte, so a version that still holds covers the data.
- */
-static void answer_with_version(struct job *job)
-{
-	if (job->read.descriptor->local) {
-		find_version(&job->work);
-		job_answer(job, 0);
-		return;
-	}
-	job->state = JOB_IN_POOL;
-	work_init(&job->work, job->ticket.lane, find_version, &job->session->worker->loop,
-		  version_found);
-	pool_submit(&job->work);
-}
-
-static void read_done(struct disk_read *read)
-{
-	struct job *job = container_of(read, struct job, read);
-	struct worker_counters *counters = &job->session->worker->counters;
-
-	counter_add(&counters->reads, 1);
-	counter_add(&counters->read_bytes, read->length);
-	if (read->error)
-		report_read_error(job);
-	job->data = job->slot + read->offset % SLOT_SIZE;
-	job->reply.length = job->request.flags & WIRE_UNSENT ? 0 : read->length;
-	if (!read->error && read->descriptor->in_tree &&
-	    (job->session->capabilities & WIRE_CAN_VOUCH))
-		answer_with_version(job);
+	if (job->session->state == SESSION_SERVING)
+		job_schedule(job);
 	else
-		job_answer(job, read->error ? -EIO : 0);
+		job_end(job);
 }
 
 static void schedule_read(struct job *job, struct descriptor *descriptor)
@@ -182,7 +124,7 @@ static void start_read(struct job *job)
 		schedule_read(job, descriptor);
 		return;
 	}
-	descriptor_release(descriptor);
+	disk_release(session->worker->disk, descriptor);
 	job_answer(job, -ENOTOPEN);
 }
 
@@ -203,7 +145,6 @@ static void query_done(struct job *job)
 		schedule_read(job, opened);
 		return;
 	}
-	job->data = job->slot;
 	session_reply(job->session, job);
 }
 
@@ -220,10 +161,42 @@ static void work_finished(struct task *task)
 static void send_to_pool(struct job *job)
 {
 	job->state = JOB_IN_POOL;
-	job->query.buffer = job->slot;
+	job->query.buffer = job->block ? job->block->bytes : NULL;
 	work_init(&job->work, job->ticket.lane, run_work, &job->session->worker->loop,
 		  work_finished);
 	pool_submit(&job->work);
+}
+
+static void cache_tried(struct task *task)
+{
+	struct job *job = container_of(task, struct job, work.finished);
+
+	if (job->answered_from_cache)
+		query_done(job);
+	else
+		send_to_pool(job);
+}
+
+/* With all names cached, it may still wait: for a block of extended attributes, or for a lock. */
+static void try_cache(struct task *task)
+{
+	struct job *job = container_of(task, struct job, work.finished);
+	struct stand_in *stand_in = &job->session->worker->stand_in;
+
+	task_init(task, cache_tried);
+	if (!stand_in->on_duty) {
+		stand_in_enter(stand_in);
+		job->answered_from_cache = query_run(&job->query, true);
+		stand_in_leave(stand_in, task);
+	}
+	cache_tried(task);
+}
+
+static void send_to_cache(struct job *job)
+{
+	job->state = JOB_QUERYING;
+	task_init(&job->work.finished, try_cache);
+	loop_defer(&job->session->worker->loop, &job->work.finished);
 }
 
 /* The first name of a path is the export's. */
@@ -267,9 +240,8 @@ static void start_query(struct job *job)
 		stream_query(job);
 	else if (operation == WIRE_LIST || operation == WIRE_READLINK || operation == WIRE_XATTRS)
 		job_schedule(job);
-	else if ((operation == WIRE_LOOKUP || operation == WIRE_OPEN) &&
-		 query_run(&job->query, true))
-		query_done(job);
+	else if (operation == WIRE_LOOKUP || operation == WIRE_OPEN)
+		send_to_cache(job);
 	else
 		send_to_pool(job);
 }
@@ -327,18 +299,15 @@ static size_t run_in_slot(struct worker *worker, struct job *job)
 	size_t length = job->request.length;
 
 	job->state = JOB_RUNNING;
-	job->read.slot = worker->free_slots[--worker->free_count];
-	job->data = job->slot = worker->arena.base + job->read.slot * SLOT_SIZE;
+	job->block = block_take(&worker->blocks);
+	job->data = job->block->bytes;
+	job->region = job->block->region;
 	meter_dispatched(job);
 
 	if (job->read.descriptor) {
 		bool copies = job->read.descriptor->method == READ_INLINE;
 
-		job->state = JOB_ON_DISK;
-		job->read.offset = job->request.offset;
-		job->read.length = length;
-		job->read.done = read_done;
-		disk_read(worker->disk, &job->read);
+		job_read(job);
 		return copies ? length : 0;
 	}
 	if (job->stream) {
@@ -358,7 +327,8 @@ void jobs_dispatch(struct task *task)
 	struct ticket *ticket;
 	size_t copied = 0;
 
-	while ((ticket = scheduler_next(&worker->scheduler, worker->loop.now))) {
+	while (blocks_make_room(&worker->blocks) &&
+	       (ticket = scheduler_next(&worker->scheduler, worker->loop.now))) {
 		copied += run_in_slot(worker, container_of(ticket, struct job, ticket));
 		if (copied >= INLINE_BYTES_PER_TURN) {
 			loop_set_timer(&worker->loop, &worker->dispatch, 0);

@@ -1,5 +1,5 @@
 /*
- * A job is one request, from its arrival until its reply has left. It stays on its worker's thread.
+ * A job is one request, from its arrival until its reply has left. It stays on its worker's loop.
  */
 #pragma once
 
@@ -9,11 +9,12 @@
 
 enum job_state {
 	JOB_RUNNING,
+	JOB_QUERYING, /* on the worker's own thread */
 	JOB_IN_POOL,
 	JOB_IN_STREAM, /* waits for a stream's producer */
 	JOB_SCHEDULED, /* waits for a slot */
-	JOB_ON_DISK,
-	JOB_FINISHED, /* waits for the link */
+	JOB_ON_DISK,   /* or waits for a block that another job is reading */
+	JOB_FINISHED,  /* waits for the link */
 	JOB_LENT,
 };
 
@@ -29,12 +30,17 @@ struct job {
 
 	struct job_meter meter;
 	struct ticket ticket;
-	char *slot, *data; /* the reply's data lies within the slot */
+	struct block *block;
+	char *data; /* of the reply: within the block, if there is one */
+	int region;
 
 	/* A job uses what it needs of these. OPEN is a query and then a read. */
 	struct query query;
+	bool answered_from_cache;
 	struct work work;
 	struct disk_read read;
+	struct block_waiter waiter;
+	bool alone; /* its read must not be shared */
 	struct stream *stream;
 
 	char path[];

@@ -35,8 +35,13 @@ bool lease_finds_writer(const struct export *export, struct descriptor *descript
 	error = description->volume.remote_leases ? -EINVAL : probe(descriptor->fd);
 	if (error == -EAGAIN || error == -ENOMEM)
 		return true;
-	if (error)
+	if (error && export->kind == EXPORT_TREE)
 		explain_refusal(export, error);
+	/* Elsewhere the page cache shares blocks, or asking for the version could block. */
+	if (!error && descriptor->method == READ_DIRECT && descriptor->local) {
+		descriptor->settled_size = description->attributes.size;
+		descriptor->settled_version = version;
+	}
 	descriptor->probed_version = version;
 	return false;
 }

@@ -6,6 +6,9 @@
 
 #include "server/io/descriptor.h"
 
-/* False also where the kernel will not tell. Only a file that is not local may block. */
+/*
+ * For a file that has been left alone long enough. False also where the kernel will not tell; only
+ * its word lets the file's blocks be shared. Only a file that is not local may block.
+ */
 bool lease_finds_writer(const struct export *export, struct descriptor *descriptor,
 			const struct description *description);

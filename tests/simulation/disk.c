@@ -5,13 +5,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "server/io/read.h"
 #include "tests/simulation/world.h"
 #include "tests/support/chance.h"
 
 struct disk {
 	struct loop *loop;
 	struct arena arena;
-	unsigned in_flight;
+	unsigned in_flight, stranded;
 };
 
 struct transfer {
@@ -21,8 +22,8 @@ struct transfer {
 	struct loan slot;
 };
 
-int disk_create(struct disk **result, struct loop *loop, const struct arena *arena,
-		unsigned file_limit, struct failure *failure)
+int disk_create(struct disk **result, struct loop *loop, struct stand_in *stand_in,
+		const struct arena *arena, unsigned file_limit, struct failure *failure)
 {
 	*result = malloc(sizeof(**result));
 	**result = (struct disk){ loop, *arena };
@@ -44,8 +45,54 @@ struct descriptor *disk_find(struct disk *disk, const struct wire_identity *iden
 	return descriptor_find(identity);
 }
 
-void disk_expire(struct disk *disk, uint64_t before)
+void disk_release(struct disk *disk, struct descriptor *descriptor)
 {
+	descriptor_release(descriptor);
+}
+
+bool disk_expire(struct disk *disk, uint64_t before)
+{
+	return false;
+}
+
+/* No stand-in is started here. */
+void disk_divert(struct disk *disk)
+{
+	abort();
+}
+
+void disk_drain(struct disk *disk)
+{
+	abort();
+}
+
+void disk_resume(struct disk *disk)
+{
+	abort();
+}
+
+static void give_back(struct task *task)
+{
+	struct transfer *transfer = container_of(task, struct transfer, timer.task);
+	struct disk *disk = transfer->disk;
+	struct worker *worker = container_of(disk->loop, struct worker, loop);
+
+	loan_end(&transfer->slot);
+	free(transfer);
+	disk->in_flight--;
+	if (--disk->stranded)
+		return;
+	jobs_recover_slots(worker);
+	jobs_wake(worker);
+}
+
+static void strand(struct transfer *transfer)
+{
+	transfer->disk->stranded++;
+	task_init(&transfer->timer.task, give_back);
+	loop_set_timer(transfer->disk->loop, &transfer->timer, clock_now() + chance_scale(SECOND));
+	transfer->read->error = -ESTRANDED;
+	transfer->read->done(transfer->read);
 }
 
 static void complete(struct task *task)
@@ -55,6 +102,10 @@ static void complete(struct task *task)
 	char *place = (char *)transfer->slot.bytes + read->offset % SLOT_SIZE;
 	ssize_t length;
 
+	if (chance_one_in(weather.strand_rate)) {
+		strand(transfer);
+		return;
+	}
 	fcntl(read->descriptor->fd, F_SETFL, 0); /* no O_DIRECT, which would take real time */
 	length = pread(read->descriptor->fd, place, read->length, (off_t)read->offset);
 	if (length > 0 && weather.bad_byte && weather.bad_byte - read->offset < (size_t)length)

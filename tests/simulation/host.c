@@ -16,6 +16,7 @@ ORIGINAL(query_run);
 
 static struct settings settings;
 static struct server server;
+static uint64_t shared_bytes;
 
 REPLACE(int, worker_start, struct worker *worker, struct failure *failure)
 {
@@ -25,20 +26,44 @@ REPLACE(int, worker_start, struct worker *worker, struct failure *failure)
 REPLACE(bool, worker_join, struct worker *worker, uint64_t deadline)
 {
 	deadline += STOP_LIMIT;
-	while (!worker->stopping || !list_empty(&worker->sessions)) {
+	while (!worker->stopping || !list_empty(&worker->sessions) ||
+	       !list_empty(&worker->stranded)) {
 		assert(clock_now() < deadline && "a job never ended");
 		world_step(deadline);
 	}
-	assert(worker->free_count == worker->arena.size / SLOT_SIZE && "a slot was lost");
+	assert(worker->blocks.free_count + worker->blocks.shared_count == worker->blocks.count &&
+	       "a slot was lost");
 	assert(!worker->scheduler.slots.held && list_empty(&worker->scheduler.accounts));
+	assert(worker->scheduler.slots.capacity == worker->blocks.count);
 	assert(!worker->connections);
+	shared_bytes += counter_get(&worker->counters.shared_bytes);
 	return true;
 }
 
 REPLACE(bool, query_run, struct query *query, bool quick)
 {
-	return !(quick && chance_one_in(weather.cache_miss_rate)) &&
-	       original_query_run(query, quick);
+	const struct wire_attributes *attributes = &query->reply->attributes;
+
+	if ((quick && chance_one_in(weather.cache_miss_rate)) || !original_query_run(query, quick))
+		return false;
+	/* The real files settle by the real clock, which a seed does not repeat. */
+	if (query->descriptor && query->request->operation == WIRE_OPEN) {
+		bool settled = weather.shares && attributes->size >= 100 * KIB;
+
+		query->descriptor->settled_size = attributes->size;
+		query->descriptor->settled_version = settled ? wire_version(attributes) : 0;
+	}
+	return true;
+}
+
+REPLACE(bool, block_recurs, const struct block_key *key)
+{
+	return chance_one_in(2);
+}
+
+uint64_t host_shared_bytes(void)
+{
+	return shared_bytes;
 }
 
 REPLACE(size_t, memlock_limit, void)

@@ -4,19 +4,24 @@
 
 static struct list loans = { &loans, &loans };
 
-bool is_on_loan(const void *bytes, size_t size)
+static bool clashes(const void *bytes, size_t size, bool read_only)
 {
 	list_for_each(loan, &loans, struct loan, entry) {
-		if (loan->bytes < (const char *)bytes + size &&
+		if (!(read_only && loan->read_only) && loan->bytes < (const char *)bytes + size &&
 		    (const char *)bytes < loan->bytes + loan->size)
 			return true;
 	}
 	return false;
 }
 
+bool is_on_loan(const void *bytes, size_t size)
+{
+	return clashes(bytes, size, false);
+}
+
 void loan_begin(struct loan *loan, const void *bytes, size_t size, bool read_only)
 {
-	assert(!is_on_loan(bytes, size) && "a buffer was lent twice");
+	assert(!clashes(bytes, size, read_only) && "a buffer was lent twice");
 	*loan = (struct loan){ .bytes = bytes,
 			       .size = size,
 			       .read_only = read_only,

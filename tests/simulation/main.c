@@ -121,6 +121,8 @@ static struct weather slow_weather(void)
 		.disk_delay = rate_or_never(1, 10) * (chance_one_in(2) ? SECOND : MILLISECOND),
 		.pool_delay = rate_or_never(1, 3000) * MILLISECOND,
 		.cache_miss_rate = rate_or_never(1, 4),
+		.strand_rate = rate_or_never(10, 100),
+		.shares = chance_one_in(2),
 		.bad_byte = chance_one_in(2) ? 0 : chance_scale(4 * MIB),
 	};
 }
@@ -365,6 +367,7 @@ TEST(every_kind_of_fault_was_met)
 		{ "timeouts", outcomes.timed_out },
 		{ "cancellations", outcomes.cancelled },
 		{ "stale files", outcomes.stale },
+		{ "shared KiB", host_shared_bytes() / KIB },
 		{ "restarts", restarts },
 		{ "reconnects", reconnects },
 		{ "resends", resends },

@@ -16,6 +16,8 @@ struct weather {
 	uint64_t byte_time;
 	unsigned cut_rate, message_flip_rate, payload_flip_rate; /* for each message */
 	unsigned cache_miss_rate;                                /* for each lookup */
+	unsigned strand_rate;                                    /* for each read of the disk */
+	bool shares; /* the files that never change count as settled, and blocks often recur */
 	uint64_t bad_byte; /* unless 0: this offset is unreadable in every file */
 };
 
@@ -30,6 +32,8 @@ void world_run_for(uint64_t time);
 /* host.c: runs penstockd with these arguments. Stopping checks that it has all its slots back. */
 void host_start(const char *const *arguments);
 void host_stop(void);
+/* What all the servers that have stopped have answered from shared blocks. */
+uint64_t host_shared_bytes(void);
 
 /* network.c: for @time, nothing moves over @kind to the host whose address ends in @last_byte. */
 void network_fail(unsigned kind, uint8_t last_byte, uint64_t time);
@@ -39,7 +43,7 @@ void network_assert_idle(void);
 /* How many there have ever been. */
 uint64_t network_dials(unsigned kind);
 
-/* loan.c: memory that the disk or a link is using. Loans must not overlap. */
+/* loan.c: memory that the disk or a link is using. Only read-only loans may overlap. */
 struct loan {
 	struct list entry;
 	const char *bytes; /* NULL unless it is running */

@@ -44,3 +44,10 @@ def eight_drives(rig):
     paths = NVME or [rig.loop(sparse_file(rig.unique_path("image"), size), (512, 4096)[index % 2])
                      for index, size in enumerate(sizes)]
     return [fill(Path(path)) for path in paths]
+
+
+def bytes_read(path):
+    """What the kernel has read so far from the drive under this file."""
+    device = os.stat(path).st_dev
+    figures = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat").read_text()
+    return int(figures.split()[2]) * 512
