@@ -73,7 +73,10 @@ static void read_again_alone(struct job *job)
 	job_redo(job);
 }
 
-/* The slot leaves the job, and the scheduler's count, until the ring has given it back. */
+/*
+ * The slot leaves the job for a holder that counts as hung from the start. So the client does not
+ * answer for the slot of the second try, which may hang too, and its other reads go on at once.
+ */
 static void strand(struct job *job)
 {
 	struct worker *worker = job->session->worker;
@@ -81,7 +84,7 @@ static void strand(struct job *job)
 	list_append(&worker->stranded, &job->block->entry);
 	job->block = NULL;
 	scheduler_release(&worker->scheduler, &job->ticket);
-	worker->scheduler.slots.capacity--;
+	shares_take(&worker->scheduler.slots, (uintptr_t)worker, 1, 0);
 	read_again_alone(job);
 }
 
@@ -91,7 +94,7 @@ void jobs_recover_slots(struct worker *worker)
 
 	while ((block = list_pop(&worker->stranded, struct block, entry))) {
 		block_release(block);
-		worker->scheduler.slots.capacity++;
+		shares_give_back(&worker->scheduler.slots, (uintptr_t)worker, 1, 0);
 	}
 }
 

@@ -34,7 +34,6 @@ REPLACE(bool, worker_join, struct worker *worker, uint64_t deadline)
 	assert(worker->blocks.free_count + worker->blocks.shared_count == worker->blocks.count &&
 	       "a slot was lost");
 	assert(!worker->scheduler.slots.held && list_empty(&worker->scheduler.accounts));
-	assert(worker->scheduler.slots.capacity == worker->blocks.count);
 	assert(!worker->connections);
 	shared_bytes += counter_get(&worker->counters.shared_bytes);
 	return true;
