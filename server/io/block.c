@@ -1,4 +1,7 @@
-/* Keeps shared blocks in a segmented LRU, so that what is read only once goes first. */
+/*
+ * Shared blocks leave in the order that they came. Readers follow each other through a file, so the
+ * least recently used block would be just the one that the last of them needs next.
+ */
 #include "server/io/block.h"
 
 #include <errno.h>
@@ -14,13 +17,7 @@ static atomic_uint capacity;
 /* Users on other workers hold no share of this one's slots, so they must not get them all. */
 static unsigned shared_limit(const struct blocks *blocks)
 {
-	return blocks->count * 3 / 4;
-}
-
-/* What the reads of one export leave free at the least (share.h), so that no scan takes these. */
-static unsigned proven_limit(const struct blocks *blocks)
-{
-	return (blocks->count - 1) / 3;
+	return blocks->count * 7 / 8;
 }
 
 int blocks_init(struct blocks *blocks, const struct arena *arena, int region)
@@ -34,8 +31,7 @@ int blocks_init(struct blocks *blocks, const struct arena *arena, int region)
 	if (!blocks->all || !blocks->free)
 		return -ENOMEM;
 	blocks->count = count;
-	list_init(&blocks->unproven);
-	list_init(&blocks->proven);
+	list_init(&blocks->kept);
 	for (unsigned slot = count; slot--;) {
 		struct block *block = &blocks->all[slot];
 
@@ -52,41 +48,35 @@ int blocks_init(struct blocks *blocks, const struct arena *arena, int region)
 }
 
 /* Needs the lock. */
-static void unqueue(struct block *block)
+static bool evict(struct blocks *blocks)
 {
-	block->home->proven_count -= block->proven;
-	list_remove(&block->entry);
+	list_for_each(block, &blocks->kept, struct block, entry) {
+		if (block->users)
+			continue;
+		list_remove(&block->entry);
+		if (block->state == BLOCK_FILLED)
+			HASH_DEL(table, block); /* NOLINT(*NullDereference): it is listed */
+		block->shared = false;
+		blocks->shared_count--;
+		blocks->free[blocks->free_count++] = block;
+		return true;
+	}
+	return false;
 }
 
-/* Needs the lock. */
-static bool evict(struct blocks *blocks, struct list *kept)
-{
-	struct block *block = list_first(kept, struct block, entry);
-
-	if (!block)
-		return false;
-	unqueue(block);
-	if (block->state == BLOCK_FILLED)
-		HASH_DEL(table, block); /* NOLINT(*NullDereference): a filled block is listed */
-	block->shared = false;
-	blocks->shared_count--;
-	blocks->free[blocks->free_count++] = block;
-	return true;
-}
-
-static bool evict_any(struct blocks *blocks)
+static bool lock_and_evict(struct blocks *blocks)
 {
 	bool evicted;
 
 	pthread_mutex_lock(&lock);
-	evicted = evict(blocks, &blocks->unproven) || evict(blocks, &blocks->proven);
+	evicted = evict(blocks);
 	pthread_mutex_unlock(&lock);
 	return evicted;
 }
 
 void blocks_destroy(struct blocks *blocks)
 {
-	while (blocks->shared_count && evict_any(blocks))
+	while (blocks->shared_count && lock_and_evict(blocks))
 		;
 	capacity -= shared_limit(blocks);
 	free(blocks->all);
@@ -95,33 +85,12 @@ void blocks_destroy(struct blocks *blocks)
 
 bool blocks_make_room(struct blocks *blocks)
 {
-	return blocks->free_count || evict_any(blocks);
+	return blocks->free_count || lock_and_evict(blocks);
 }
 
 struct block *block_take(struct blocks *blocks)
 {
 	return blocks->free[--blocks->free_count];
-}
-
-/* Needs the lock. */
-static void keep(struct block *block)
-{
-	struct blocks *home = block->home;
-
-	if (block->state == BLOCK_FAILED) {
-		block->proven = false;
-		list_prepend(&home->unproven, &block->entry);
-		return;
-	}
-	list_append(block->proven ? &home->proven : &home->unproven, &block->entry);
-	home->proven_count += block->proven;
-	if (home->proven_count > proven_limit(home)) {
-		struct block *oldest = list_first(&home->proven, struct block, entry);
-
-		unqueue(oldest);
-		oldest->proven = false;
-		list_append(&home->unproven, &oldest->entry);
-	}
 }
 
 void block_release(struct block *block)
@@ -131,17 +100,15 @@ void block_release(struct block *block)
 		return;
 	}
 	pthread_mutex_lock(&lock);
-	if (!--block->users)
-		keep(block);
+	if (!--block->users && block->state == BLOCK_FAILED)
+		list_prepend(&block->home->kept, &block->entry);
 	pthread_mutex_unlock(&lock);
 }
 
 /* Needs the lock. */
 static enum block_role join(struct block *block, struct block_waiter *waiter)
 {
-	if (!block->users++)
-		unqueue(block);
-	block->proven = true;
+	block->users++;
 	if (block->state == BLOCK_FILLED)
 		return BLOCK_READY;
 	list_append(&block->waiters, &waiter->entry);
@@ -153,14 +120,13 @@ static enum block_role enlist(struct block *block, const struct block_key *key)
 {
 	struct blocks *home = block->home;
 
-	if (home->shared_count == shared_limit(home) && !evict(home, &home->unproven))
+	if (home->shared_count == shared_limit(home) && !evict(home))
 		return BLOCK_ALONE;
 	home->shared_count++;
 	block->shared = true;
 	block->key = *key;
 	block->state = BLOCK_FILLING;
 	block->users = 1;
-	block->proven = false;
 	HASH_ADD(hh, table, key, sizeof(*key), block);
 	return BLOCK_TO_FILL;
 }
@@ -196,6 +162,8 @@ void block_filled(struct block *block, int length)
 	block->state = length < 0 ? BLOCK_FAILED : BLOCK_FILLED;
 	if (length < 0)
 		HASH_DEL(table, block);
+	else
+		list_append(&block->home->kept, &block->entry);
 	list_splice(&waiters, &block->waiters);
 	pthread_mutex_unlock(&lock);
 	while ((waiter = list_pop(&waiters, struct block_waiter, entry)))

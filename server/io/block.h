@@ -33,7 +33,6 @@ struct block {
 		BLOCK_FAILED
 	} state;
 	unsigned users;
-	bool proven; /* a second reader has come for it */
 	struct list entry, waiters;
 	UT_hash_handle hh;
 };
@@ -44,10 +43,7 @@ struct blocks {
 	struct block **free; /* a stack: the slot used last is still in the processor's cache */
 	unsigned free_count;
 	unsigned shared_count;
-
-	/* Under the table's lock: shared blocks without a user, the least recently used first. */
-	struct list unproven, proven;
-	unsigned proven_count;
+	struct list kept; /* under the table's lock: those that are filled, the oldest first */
 };
 
 struct block_waiter {

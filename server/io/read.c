@@ -7,6 +7,8 @@
 
 #include <errno.h>
 
+#define OFFERS_EARNED 4
+
 static void report_error(struct job *job)
 {
 	const struct session *session = job->session;
@@ -157,7 +159,8 @@ static void awaited_block_filled(struct task *task)
 
 /*
  * Blocks that are kept take turns in all slots, which costs a lone stream the processor's cache.
- * So a file's blocks are offered only once one has recurred, and until a cache's worth has not.
+ * So a file's blocks are offered only on credit, which it earns with each block that recurs.
+ * That also keeps a scan from pushing out the blocks of others.
  */
 static enum block_role share(struct job *job)
 {
@@ -184,7 +187,8 @@ static enum block_role share(struct job *job)
 		descriptor->offers_left--;
 		return role;
 	}
-	descriptor->offers_left = (int)blocks_capacity();
+	descriptor->offers_left =
+		MIN(descriptor->offers_left + OFFERS_EARNED, (int)blocks_capacity());
 	descriptor->has_shared = true;
 	return role == BLOCK_ALONE ? block_share(&job->block, &key, true, &job->waiter) : role;
 }

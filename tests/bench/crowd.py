@@ -42,12 +42,15 @@ def read_together(rig, file, arguments, rate):
     """Returns the drive's bytes for each of the file's, and the MB/s of all readers together."""
     how = {"prepare": throttle(rig, file.stat().st_dev, rate)} if rate else {}
     server = rig.serve(f"tree={file.parent}", *arguments.server_flags, memory=None, **how)
-    mounts = [rig.mount(server, threads=1) for _ in range(arguments.mounts)]
-    before, began, readers = bytes_read(file), time.monotonic(), []
-    for mount in mounts:
-        readers.append(rig.spawn("dd", f"if={mount / 'tree' / file.name}", "bs=1M", "status=none",
-                                 *arguments.dd_flags, stdout=subprocess.DEVNULL))
-        time.sleep(arguments.spread / arguments.mounts)
+    mounts = [rig.mount(server, threads=None) for _ in range(arguments.mounts)]
+    # Started on a busy machine, the last would come much later than asked.
+    readers = [rig.spawn("sh", "-c", 'read _ && exec "$@"', "sh", "dd", "bs=1M", "status=none",
+                         f"if={mount / 'tree' / file.name}", *arguments.dd_flags,
+                         stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) for mount in mounts]
+    before, began = bytes_read(file), time.monotonic()
+    for index, reader in enumerate(readers):
+        time.sleep(max(0, began + arguments.spread * index / len(readers) - time.monotonic()))
+        os.write(reader.stdin.fileno(), b"\n")
     assert not any([reader.wait() for reader in readers])
     seconds, size = time.monotonic() - began, file.stat().st_size
     for mount in mounts:

@@ -98,7 +98,7 @@ TEST(a_block_that_could_not_be_read_is_found_by_nobody)
 	end();
 }
 
-TEST(users_on_other_workers_leave_a_worker_a_quarter_of_its_slots)
+TEST(users_on_other_workers_leave_a_worker_an_eighth_of_its_slots)
 {
 	struct block *pinned[SLOTS];
 	unsigned count = 0;
@@ -106,7 +106,7 @@ TEST(users_on_other_workers_leave_a_worker_a_quarter_of_its_slots)
 	begin();
 	for (; share(&one, count, &pinned[count]) == BLOCK_TO_FILL; count++)
 		block_filled(pinned[count], MIB);
-	assert_int_equal(count, SLOTS * 3 / 4);
+	assert_int_equal(count, SLOTS * 7 / 8);
 	for (unsigned i = 0; i <= count; i++)
 		block_release(pinned[i]);
 	end();
@@ -115,7 +115,6 @@ TEST(users_on_other_workers_leave_a_worker_a_quarter_of_its_slots)
 PROPERTY(no_scan_evicts_the_blocks_that_were_shared_last, 50)
 {
 	const unsigned hot = (SLOTS - 1) / 3;
-	bool offered = chance_one_in(2);
 	struct block *held[SLOTS];
 	struct shares slots;
 	unsigned count = 0;
@@ -129,10 +128,7 @@ PROPERTY(no_scan_evicts_the_blocks_that_were_shared_last, 50)
 	for (unsigned index = 1000; index < 1500 || count;) {
 		if (index < 1500 && shares_allow(&slots, 0, 1) && !chance_one_in(4)) {
 			shares_take(&slots, 0, 1, 0);
-			if (!offered)
-				held[count] = take(&one);
-			else if (share(&one, index, &held[count]) == BLOCK_TO_FILL)
-				block_filled(held[count], MIB);
+			held[count] = take(&one);
 			blocks_make_room(&one); /* as a worker does before it asks the scheduler */
 			count++;
 			index++;
@@ -144,6 +140,19 @@ PROPERTY(no_scan_evicts_the_blocks_that_were_shared_last, 50)
 	for (unsigned index = 3 * SLOTS - hot; index < 3 * SLOTS; index++)
 		assert_true(read_shared(&other, index));
 	shares_destroy(&slots);
+	end();
+}
+
+TEST(a_reader_may_lag_by_all_that_can_be_kept)
+{
+	const unsigned lag = SLOTS * 7 / 8 - 1;
+
+	begin();
+	for (unsigned index = 0; index < 10 * SLOTS; index++) {
+		assert_false(read_shared(&one, index));
+		assert_true(index < lag / 2 || read_shared(&other, index - lag / 2));
+		assert_true(index < lag || read_shared(&other, index - lag));
+	}
 	end();
 }
 
