@@ -53,7 +53,9 @@ streams exits when they have been read.
 
 *--memory* _SIZE_
 	All data buffers. Default: 128M for each worker, or what the memlock limit
-	allows.
+	allows. Seven eighths of it can keep blocks that several clients read, so it
+	also sets how far those may lag behind each other and still share one read of
+	the drive.
 
 *--hold* _SECS_
 	How long a file or an unfinished listing that nobody uses stays open; from
