@@ -110,6 +110,10 @@ within a value. A _SIZE_ is bytes, or ends in K, M, G or T, which are powers of
 	How long names and attributes are trusted. Default: 1. An open sees the
 	server's present contents and permissions all the same.
 
+*negative_timeout*=_SECS_
+	How long a name that was found missing is trusted to be so. Default: 0. A
+	file that is created in that time may not open until it has passed.
+
 *immutable*
 	Trusts names, attributes and contents for ever.
 

@@ -23,6 +23,8 @@ static const char options_help[] =
 	"  cache=auto|none|always\n"
 	"                      use of the page cache (auto)\n"
 	"  attr_timeout=SECS   how long names and attributes are trusted (1); immutable: for ever\n"
+	"  negative_timeout=SECS\n"
+	"                      how long a missing name is trusted (0)\n"
 	"  timeout=SECS        how long a request waits before EIO; 0 is for ever (900)\n"
 	"  wait=SECS           how long mounting waits for a server that is not up (0)\n"
 	"  checksum=auto|on|off\n"

@@ -44,10 +44,20 @@ static void reply_entry(struct call *call)
 	call_destroy(kept ? NULL : call, worker);
 }
 
+/* An entry without a node is an ENOENT that the kernel may keep. */
+static void reply_missing(struct call *call)
+{
+	const struct options *options = call->fs->options;
+	uint64_t time = options->immutable ? trust_time(call->fs, 0) : options->negative_timeout;
+	struct fuse_entry_out entry = { .entry_valid = time / SECOND,
+					.entry_valid_nsec = time % SECOND };
+
+	call_reply(call, &entry, sizeof(entry));
+}
+
 static void found(struct call *call)
 {
 	const struct lookup_call *lookup = (struct lookup_call *)call;
-	struct fs *fs = call->fs;
 	struct request *request = &call->request;
 	int error = request->error;
 
@@ -57,10 +67,8 @@ static void found(struct call *call)
 		request->flags &= ~WIRE_WHOLE;
 		request->length = 0;
 		call_send(call, found);
-	} else if (error == -ENOENT && fs->options->immutable) {
-		call_reply(call,
-			   &(struct fuse_entry_out){ .entry_valid = trust_time(fs, 0) / SECOND },
-			   sizeof(struct fuse_entry_out));
+	} else if (error == -ENOENT) {
+		reply_missing(call);
 	} else if (error) {
 		access_fail(call, call->node, error);
 	} else if (!S_ISDIR(request->reply.attributes.mode)) {

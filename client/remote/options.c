@@ -26,6 +26,7 @@ static const struct setting table[] = {
 	{ "tos", SETTING_NUMBER, AT(tos), 0, UINT8_MAX },
 	{ "cache", SETTING_CHOICE, AT(cache), .choices = "auto|none|always" },
 	{ "attr_timeout", SETTING_SECONDS, AT(attr_timeout), 0, YEAR_IN_SECONDS },
+	{ "negative_timeout", SETTING_SECONDS, AT(negative_timeout), 0, YEAR_IN_SECONDS },
 	{ "immutable", SETTING_FLAG, AT(immutable) },
 	{ "timeout", SETTING_SECONDS, AT(timeout), 0, YEAR_IN_SECONDS },
 	{ "wait", SETTING_SECONDS, AT(wait), 0, YEAR_IN_SECONDS },

@@ -29,7 +29,7 @@ struct options {
 	uint64_t transport, port, tos, checksum;
 	char *key;
 	struct setting_texts rails;
-	uint64_t cache, attr_timeout, timeout, wait;
+	uint64_t cache, attr_timeout, negative_timeout, timeout, wait;
 	bool immutable, noexec, depth_given;
 	uint64_t uid, gid, mode;
 };

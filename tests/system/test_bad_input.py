@@ -78,7 +78,7 @@ def test_an_unknown_or_malformed_flag(rig, image, words):
     "colour=red", "depth", "depth=0", "depth=-1", "depth=8x", "depth=99999999999999999999",
     "readahead=1Q", "memory=", "memory=99999999999999G", "threads=0", "cpus=3-1", "poll=soon",
     "transport=pigeon", "tos=256", "port=65536", "cache=some", "checksum=maybe", "timeout=-1",
-    "attr_timeout=nan", "immutable=7", "uid=-2", "mode=999"])
+    "attr_timeout=nan", "negative_timeout=-1", "immutable=7", "uid=-2", "mode=999"])
 def test_an_unknown_or_malformed_option(rig, server, option):
     source, flag, good = rig.client_arguments(server)
     assert_refused(rig.try_mount(source, flag, f"{good},{option}"), WRONG_USAGE,

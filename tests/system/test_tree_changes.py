@@ -265,6 +265,17 @@ def test_attr_timeout_sets_how_long_attributes_are_trusted(tree, mount, rig):
     assert_next_open_sees(views[2], path)
 
 
+def test_negative_timeout_sets_how_long_a_missing_name_is_trusted(tree, mount, rig):
+    views = [each / "tree/awaited" for each in (
+        mount, *(rig.mount(mount.server, negative_timeout=time) for time in (0.2, 600)))]
+    assert not any(view.exists() for view in views)
+    path = write_pattern(tree / "awaited", 100)
+    assert_next_open_sees(views[0], path)
+    wait_for(views[1].exists, "the name to show")
+    with fails_with(errno.ENOENT):
+        open_raw(views[2])
+
+
 @despite_evictions
 def test_immutable_skips_all_checks(tree, mount, rig):
     names = {f"immutable-{size}/file": length for size, length in SIZES.items()}
