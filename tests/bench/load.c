@@ -8,6 +8,7 @@
 #include <err.h>
 #include <fcntl.h>
 #include <getopt.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -44,6 +45,8 @@ struct job {
 	int open_flags;
 	bool mapped;
 	bool together; /* each reader reads all of the file, not a part of its own */
+	bool crowd;    /* the readers share one buffer, and start when all have opened the file */
+	pthread_barrier_t *start;
 };
 
 /* In memory shared with the parent. */
@@ -162,6 +165,10 @@ static void read_blocks(const struct job *job, struct reader *reader, const uint
 	size_t steps = job->order == STRIDED ? share / STRIDE_BLOCKS : share;
 	const unsigned char *mapping = job->mapped ? map(size, PROT_READ, MAP_SHARED, file) : NULL;
 
+	if (job->crowd) {
+		pthread_barrier_wait(job->start);
+		reader->deadline = now() + job->seconds;
+	}
 	for (size_t step = 0; step < steps && now() < reader->deadline; step++) {
 		size_t index = choose_block(job->order, step, shuffled, share);
 		off_t offset = (off_t)((first + index) * job->block);
@@ -209,8 +216,20 @@ static size_t blocks_for_each_reader(const struct job *job)
 	return size / job->block / part_count(job);
 }
 
+static pthread_barrier_t *shared_barrier(size_t count)
+{
+	pthread_barrier_t *barrier = allocate(sizeof(*barrier), MAP_SHARED);
+	pthread_barrierattr_t attributes;
+
+	pthread_barrierattr_init(&attributes);
+	pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+	pthread_barrier_init(barrier, &attributes, count);
+	return barrier;
+}
+
 static void run(const struct job *job)
 {
+	unsigned char *common_buffer = job->crowd ? allocate(job->block, MAP_SHARED) : NULL;
 	struct reader *readers = allocate(job->readers * sizeof(*readers), MAP_SHARED);
 	size_t share = job->name_count ? 0 : blocks_for_each_reader(job);
 	const uint32_t *shuffled = job->order == RANDOM ? shuffle(share, getpid()) : NULL;
@@ -228,7 +247,7 @@ static void run(const struct job *job)
 		readers[number] = (struct reader){
 			.number = number,
 			.deadline = start + job->seconds,
-			.buffer = allocate(job->block, MAP_PRIVATE),
+			.buffer = common_buffer ?: allocate(job->block, MAP_PRIVATE),
 			.expected = allocate(job->block, MAP_PRIVATE),
 		};
 		if (job->name_count)
@@ -251,7 +270,7 @@ static void run(const struct job *job)
 static _Noreturn void usage(void)
 {
 	errx(2, "usage: load [--order ORDER] [--block BYTES] [--readers N] [--seconds TIME] "
-		"[--touch BYTES] [--together] [--direct] [--mmap] [--original PATH] "
+		"[--touch BYTES] [--together] [--crowd] [--direct] [--mmap] [--original PATH] "
 		"FILE | FOLDER NAME...");
 }
 
@@ -273,6 +292,7 @@ int main(int argc, char **argv)
 		{ "original", required_argument, NULL, 'c' },
 		{ "touch", required_argument, NULL, 't' },
 		{ "together", no_argument, NULL, 'a' },
+		{ "crowd", no_argument, NULL, 'w' },
 		{ "direct", no_argument, NULL, 'd' },
 		{ "mmap", no_argument, NULL, 'm' },
 		{ NULL, 0, NULL, 0 },
@@ -303,6 +323,9 @@ int main(int argc, char **argv)
 		case 'a':
 			job.together = true;
 			break;
+		case 'w':
+			job.crowd = true;
+			break;
 		case 'd':
 			job.open_flags = O_DIRECT;
 			break;
@@ -318,6 +341,7 @@ int main(int argc, char **argv)
 	job.path = argv[optind];
 	job.names = argv + optind + 1;
 	job.name_count = argc - optind - 1;
+	job.start = shared_barrier(job.readers);
 	run(&job);
 	return 0;
 }

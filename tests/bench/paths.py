@@ -4,6 +4,7 @@
   server  penstockd with no wire, beside bare io_uring loops: random direct reads of 1 MiB
   client  the mount with no wire, beside a bare libfuse file system that replies from memory
   cache   the same two, for files that go through the page cache
+  locks   how often, and for how long, that mount takes its mount-wide locks for each MiB
   rdma    system calls, work requests and wake-ups of a stream, counted in the QEMU guest
 
 Runs are interleaved, and figures are medians. It needs root.
@@ -13,15 +14,18 @@ import contextlib
 import os
 import signal
 import statistics
+import struct
+import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Callable, Optional
 
 import data
-from machine import Failure, Session, drop_caches, run, set_read_ahead, started
+from machine import Failure, Session, drop_caches, run, set_read_ahead, started, wait_for
 from report import figure
 from run import ENDINGS, HERE, ROOT, positive, unwind
 from workloads import Sample
@@ -106,12 +110,11 @@ def bare_fuse(arguments, session, threads=1):
     return session
 
 
-def wireless(arguments, session, *options, delay=0):
+def wireless(arguments, session, *options, delay=0, program="wireless-penstock"):
     """A mount whose server answers after `delay` microseconds."""
     reach = f"key={os.environ['PENSTOCK_BENCH_KEY']}", "transport=rdma"
-    session.fuse("env", f"PENSTOCK_BENCH_DELAY={delay}", arguments.programs / "wireless-penstock",
-                 "mount", "127.0.0.1:/tree", session.mountpoint, "-f", "-o",
-                 ",".join([*reach, *options]))
+    session.fuse("env", f"PENSTOCK_BENCH_DELAY={delay}", arguments.programs / program, "mount",
+                 "127.0.0.1:/tree", session.mountpoint, "-f", "-o", ",".join([*reach, *options]))
     return session
 
 
@@ -184,6 +187,64 @@ def cached_path(arguments, scratch, key):
                 [least, Line("mount", partial(cold, wireless, words), least)], arguments.runs)
 
 
+def lock_costs(arguments, scratch, key):
+    counts = Path(os.environ.setdefault("PENSTOCK_BENCH_LOCKS", f"{scratch}/locks"))
+    size = arguments.size * data.MIB
+
+    def snapshot():
+        """Bytes, and then acquisitions and nanoseconds of the slots, tables and habits."""
+        return struct.unpack("7Q", counts.read_bytes())
+
+    def whole(session, words):
+        before = snapshot()
+        load_mount(arguments, session, *words)
+        return before, snapshot()
+
+    def steady(session, words):
+        """Without the opens and closes, which in a crowd would outnumber the reads."""
+        with started([arguments.programs / "load", "--seconds", 1 + 2 * arguments.seconds,
+                      session.mountpoint / words[0], *words[1:]], stdout=subprocess.DEVNULL) as load:
+            wait_for(lambda: snapshot()[0] or load.poll() is not None, "the crowd did not start")
+            time.sleep(1)
+            before = snapshot()
+            time.sleep(arguments.seconds)
+            after = snapshot()
+            if load.wait():
+                raise Failure("the crowd failed")
+        return before, after
+
+    def costs(words, delay):
+        with Session(scratch) as session:
+            wireless(arguments, session, "threads=2", delay=delay, program="lock-counting-penstock")
+            before, after = (steady if "--crowd" in words else whole)(session, words)
+        moved, *growth = (new - old for new, old in zip(after, before))
+        return [each * data.MIB / moved for each in (
+            *growth[::2], sum(growth[::2]), sum(growth[1::2]) / 1000)]
+
+    def drive(kibibytes, readers=1, *more):
+        return "drive", "--block", kibibytes << 10, "--touch", 1 << 20, "--readers", readers, *more
+
+    print(f"\n{'Mount-wide locks, a MiB (goal: 2 and 2 us)':48}"
+          + "".join(f"{title:>8}" for title in ("slots", "tables", "habits", "all", "us")))
+    for title, words, delay in [
+        ("direct, 1 MiB", drive(1024), 0),
+        ("direct, 128 KiB", drive(128), 0),
+        ("direct, 128 KiB, 10 ms away", drive(128), 10_000),
+        ("direct, 1 MiB, 8 readers", drive(1024, 8), 0),
+        ("direct, 128 KiB, 200 readers, 1 ms away", drive(128, 200, "--crowd"), 1000),
+        ("direct, 1 MiB, 5,000 readers, 10 ms away", drive(1024, 5000, "--crowd"), 10_000),
+        ("direct, 128 KiB, 5,000 readers, 50 ms away", drive(128, 5000, "--crowd"), 50_000),
+        ("page cache, 128 KiB reads", (f"{size}", "--block", 128 << 10), 0),
+        ("page cache, 10 ms away", (f"{size}", "--block", 128 << 10), 10_000),
+        ("page cache, a mapping", (f"{size}", "--mmap"), 0),
+        ("page cache, 2.8 MB files, with their opens",
+         (".", *(f"{2_800_000 + number}" for number in range(size // 2_800_000))), 0),
+    ]:
+        runs = [costs(words, delay) for _ in range(arguments.runs)]
+        print(f"{title:48}" + "".join(f"{statistics.median(column):8.2f}" for column in zip(*runs)),
+              flush=True)
+
+
 def rdma_counts(arguments, scratch, key):
     with started([ROOT / "tests/guest/run.sh", "--kernel", arguments.kernel, sys.executable,
                   HERE / "rdma_counts.py", arguments.build, arguments.runs], grace=10) as guest:
@@ -191,7 +252,8 @@ def rdma_counts(arguments, scratch, key):
             raise Failure("the counting in the guest failed")
 
 
-PARTS = {"server": server_path, "client": client_path, "cache": cached_path, "rdma": rdma_counts}
+PARTS = {"server": server_path, "client": client_path, "cache": cached_path, "locks": lock_costs,
+         "rdma": rdma_counts}
 
 
 def parse_arguments():
