@@ -34,11 +34,15 @@ fuse = declare_dependency(
 )
 
 mount_library = static_library('mount',
+  'cache/claims.c',
+  'cache/fetcher.c',
+  'cache/host.c',
   'cache/lock.c',
   'cache/meter.c',
   'cache/prefetch.c',
   'cache/read.c',
   'cache/readahead.c',
+  'cache/sizing.c',
   'cache/slots.c',
   'fs/access.c',
   'fs/attributes.c',

@@ -13,7 +13,7 @@
 enum lock_rank {
 	LOCK_OPEN,     /* the opens of a node, and what its page cache holds */
 	LOCK_FILE,     /* a file's readers, their read-ahead, and who waits for it */
-	LOCK_SLOTS,    /* the free slots, the depth, and the claims */
+	LOCK_SLOTS,    /* the free blocks, the depth, and the lines of claims */
 	LOCK_WATCHDOG, /* one worker's waiting requests */
 	LOCK_TABLES,   /* nodes and handles */
 	LOCK_HABITS,

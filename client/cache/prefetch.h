@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "client/cache/claims.h"
 #include "client/cache/readahead.h"
-#include "client/cache/slots.h"
 
 /* What one run of a reader has fetched. */
 struct window {
@@ -13,10 +13,12 @@ struct window {
 	struct list slots; /* by offset; each has a reference from here */
 	atomic_uint slot_count;
 	uint64_t fetched_to;
+	uint64_t refused_until; /* it asks for no slot before its run has come this far */
 	bool may_be_listed;
 
 	/* Under the lock of the slots. */
-	struct list entry; /* among the active or the idle, least recently read first */
+	struct list entry;        /* among the active or the idle, least recently read first */
+	struct list holder_entry; /* if it is active, and may have slots */
 	bool active;
 	uint64_t read_at;
 };
@@ -29,14 +31,15 @@ struct reader {
 
 struct cache {
 	struct slots slots;
+	struct claims claims;
 	struct window_bounds bounds;
-	struct list active, idle; /* under the lock of the slots */
+	struct list active, holders, idle; /* under the lock of the slots */
 	atomic_uint active_count;
 	_Atomic uint64_t fetched_bytes, wasted_bytes;
 };
 
 /* Destroy its slots even if this fails. */
-int cache_init(struct cache *cache, struct client *client, size_t size, int node,
+int cache_init(struct cache *cache, struct client *client, const struct sizing *sizing,
 	       struct failure *failure);
 
 /* Drops what a run has fetched; or readies a new one, whose file has @lock. */
@@ -52,8 +55,11 @@ uint64_t prefetch_ready_to(struct window *window);
 void prefetch_consume(struct cache *cache, struct window *window, struct slot *slot,
 		      uint64_t length);
 
-/* The next slot of @run, with the offset and length of its request set; or NULL. */
-struct slot *prefetch_next(struct cache *cache, struct window *window, const struct run *run,
-			   uint64_t lane, uint64_t file_size, uint64_t now);
+/*
+ * Adds what @run lacks to the window's slots, with the offset and length of each request set.
+ * Returns the first of them, or NULL.
+ */
+struct slot *prefetch_fill(struct borrower *borrower, struct window *window, const struct run *run,
+			   uint64_t lane, uint64_t file_size);
 /* Until it fetches again the run has no share, and is the first to lose its slots. */
 void prefetch_mark_idle(struct cache *cache, struct window *window);

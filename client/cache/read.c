@@ -32,7 +32,7 @@ void cache_file_release(struct cache_file *file)
 
 static uint64_t now_of(const struct fetcher *fetcher)
 {
-	return fetcher->queue->loop->now;
+	return fetcher->borrower.loop->now;
 }
 
 static void landed(struct request *request);
@@ -54,9 +54,8 @@ static void fetch(struct fetcher *fetcher, struct cache_file *file, struct slot 
 		.region = fetcher->cache->slots.region,
 		.path = file->path,
 		.done = landed,
-		.context = fetcher,
 	};
-	queue_submit(fetcher->queue, &slot->request);
+	fetcher_submit(fetcher, slot);
 }
 
 /* Returns how many bytes from @offset on the slot supplies. */
@@ -98,9 +97,10 @@ void read_end(struct fetcher *fetcher, struct read *read)
 	cache_file_release(read->file);
 }
 
-static void granted(struct claim *claim, struct fetcher *fetcher)
+static void granted(struct claim *claim, struct borrower *borrower)
 {
 	struct read *read = container_of(claim, struct read, claim);
+	struct fetcher *fetcher = fetcher_of(borrower);
 	struct cache_file *file = read->file;
 
 	if (!claim->slot) {
@@ -113,15 +113,22 @@ static void granted(struct claim *claim, struct fetcher *fetcher)
 	lock_drop(&file->lock);
 }
 
-/* A read waits for a slot holding none, so that waiters cannot block each other. */
-static void wait_for_slot(struct slots *slots, struct read *read)
+static struct claim *claim_for(struct read *read, size_t length)
 {
-	release_parts(slots, read);
 	read->claim = (struct claim){ .use = SLOT_DEMANDED,
 				      .lane = read->file->label.lane,
+				      .piece = &read->own,
+				      .length = length,
 				      .abandoned = read->abandoned,
 				      .granted = granted };
-	slots_wait(slots, &read->claim);
+	return &read->claim;
+}
+
+/* A read waits for a slot holding none, so that waiters cannot block each other. */
+static void wait_for_slot(struct fetcher *fetcher, struct read *read)
+{
+	release_parts(&fetcher->cache->slots, read);
+	claim_wait(&fetcher->borrower, claim_for(read, read->length));
 }
 
 /* Read-ahead may have failed on bytes that a read does not want, or have met a passing end. */
@@ -140,7 +147,7 @@ static void finish(struct fetcher *fetcher, struct read *read)
 	read->version = last->reply.version;
 	for (unsigned i = 0; i < read->part_count; i++) {
 		if (guess_failed(read->parts[i].slot)) {
-			wait_for_slot(&fetcher->cache->slots, read);
+			wait_for_slot(fetcher, read);
 			return;
 		}
 		if (read->parts[i].slot->request.reply.version != read->version)
@@ -160,8 +167,8 @@ static void learn_from(struct cache *cache, const struct slot *slot)
 	if (slot->use == SLOT_AHEAD && request->received == SLOT_SIZE)
 		readahead_note_block(&slot->file->timing, slot->ahead, latency);
 	else if (slot->use == SLOT_DEMANDED && request->length <= READAHEAD_SMALL_READ)
-		readahead_note_small_read(&cache->bounds, &slot->file->timing, slot->lane, latency,
-					  request->finished_at);
+		readahead_note_small_read(&cache->bounds, &slot->file->timing, slot->block->lane,
+					  latency, request->finished_at);
 }
 
 static void landed(struct request *request)
@@ -176,7 +183,8 @@ static void landed(struct request *request)
 
 	list_init(&ready);
 	meter_fetched(&fetcher->meter, &file->label, request);
-	slot_returned(slots, slot, now_of(fetcher));
+	fetcher_unload(fetcher);
+	borrower_return(&fetcher->borrower, slot);
 	lock_take(&file->lock);
 	if (!request->error)
 		learn_from(fetcher->cache, slot);
@@ -190,7 +198,7 @@ static void landed(struct request *request)
 	cache_file_release(file);
 	while ((read = list_pop(&ready, struct read, entry)))
 		finish(fetcher, read);
-	slots_grant(slots, fetcher, now_of(fetcher));
+	borrower_attend(&fetcher->borrower);
 }
 
 /* Gives the read all its parts. False if there is no slot for the last; then it awaits none. */
@@ -211,10 +219,8 @@ static bool gather(struct fetcher *fetcher, struct read *read, struct window *wi
 	}
 	if (at == end)
 		return true;
-	slot = slots_take(&fetcher->cache->slots, SLOT_DEMANDED, read->file->label.lane,
-			  now_of(fetcher));
-	if (slot) {
-		demand(fetcher, read, slot, at);
+	if (claim_try(&fetcher->borrower, claim_for(read, end - at))) {
+		demand(fetcher, read, &read->own, at);
 		return true;
 	}
 	for (unsigned i = 0; i < read->part_count; i++) {
@@ -229,11 +235,11 @@ static bool gather(struct fetcher *fetcher, struct read *read, struct window *wi
 static void fetch_ahead(struct fetcher *fetcher, struct cache_file *file, struct reader *reader,
 			unsigned index, uint64_t end)
 {
-	struct slot *slot;
+	struct window *window = &reader->windows[index];
 
-	while ((slot = prefetch_next(fetcher->cache, &reader->windows[index],
-				     &reader->policy.runs[index], file->label.lane, end,
-				     now_of(fetcher))))
+	for (struct slot *slot = prefetch_fill(&fetcher->borrower, window,
+					       &reader->policy.runs[index], file->label.lane, end);
+	     slot; slot = list_after(&window->slots, slot, entry))
 		fetch(fetcher, file, slot);
 }
 
@@ -264,7 +270,7 @@ static bool start(struct fetcher *fetcher, struct read *read, struct reader *rea
 	gathered = gather(fetcher, read, window);
 	hit = gathered && !read->awaited;
 	if (!hit && read->length >= BULK_READ && reader->policy.runs[index].window)
-		loop_relax(fetcher->queue->loop, BULK_WAIT_MEMORY);
+		loop_relax(fetcher->borrower.loop, BULK_WAIT_MEMORY);
 	readahead_adapt(&reader->policy, index, read->length, hit ? prefetch_ready_to(window) : 0,
 			readahead_limit(&cache->bounds, &file->timing, file->label.lane,
 					cache->active_count, now_of(fetcher)));
@@ -277,7 +283,7 @@ static bool start(struct fetcher *fetcher, struct read *read, struct reader *rea
 	if (!hit)
 		read->must_wait(read, fetcher);
 	if (!gathered)
-		wait_for_slot(&cache->slots, read);
+		wait_for_slot(fetcher, read);
 	return hit;
 }
 
@@ -302,14 +308,25 @@ void read_start(struct fetcher *fetcher, struct read *read, struct reader **plac
 		read->error = -ENOMEM;
 		read->done(read, fetcher);
 	}
-	slots_grant(&fetcher->cache->slots, fetcher, now_of(fetcher));
+	borrower_attend(&fetcher->borrower);
+}
+
+static bool has_slots_to_spare(struct fetcher *fetcher)
+{
+	struct slots *slots = &fetcher->cache->slots;
+	bool plentiful;
+
+	lock_take(&slots->lock);
+	plentiful = slots_plentiful(slots, now_of(fetcher));
+	lock_drop(&slots->lock);
+	return plentiful;
 }
 
 void reader_presume(struct fetcher *fetcher, struct cache_file *file, uint64_t end)
 {
 	lock_take(&file->lock);
 	/* A loader may open hundreds of files before it reads one. */
-	if (!file->shared_reader && slots_plentiful(&fetcher->cache->slots) &&
+	if (!file->shared_reader && has_slots_to_spare(fetcher) &&
 	    (file->shared_reader = create_reader(fetcher->cache, file, true))) {
 		fetch_ahead(fetcher, file, file->shared_reader, 0, end);
 		prefetch_mark_idle(fetcher->cache, &file->shared_reader->windows[0]);

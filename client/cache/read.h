@@ -3,17 +3,10 @@
 
 #include <sys/uio.h>
 
-#include "client/cache/meter.h"
+#include "client/cache/fetcher.h"
 #include "client/cache/prefetch.h"
 
 #define READ_PARTS_MAX 4
-
-/* One thread's way to the server. */
-struct fetcher {
-	struct cache *cache;
-	struct queue *queue;
-	struct mount_meter meter;
-};
 
 /* What all opens of a file share. Read-ahead that is still in flight keeps it beyond the last. */
 struct cache_file {
@@ -50,6 +43,7 @@ struct read {
 	unsigned awaited;
 	struct list entry; /* among those that are ready */
 	struct claim claim;
+	struct slot own; /* for what read-ahead lacks */
 };
 
 /* With one reference, or NULL. */

@@ -209,13 +209,22 @@ uint64_t readahead_frontier(const struct readahead *readahead, unsigned index)
 	return frontier;
 }
 
+static uint64_t piece_size(const struct run *run)
+{
+	return MIN(power_of_two_within(run->window / 2), WIRE_BLOCK_SIZE);
+}
+
+uint64_t readahead_next_boundary(const struct run *run)
+{
+	return round_up(run->next + 1, piece_size(run));
+}
+
 uint64_t readahead_piece(const struct run *run, uint64_t fetched_to, uint64_t file_size)
 {
-	uint64_t unit, end;
+	uint64_t end;
 
 	if (run->window < 2 || fetched_to >= file_size)
 		return 0;
-	unit = MIN(power_of_two_within(run->window / 2), WIRE_BLOCK_SIZE);
-	end = MIN(round_down(fetched_to, unit) + unit, file_size);
+	end = MIN(round_up(fetched_to + 1, piece_size(run)), file_size);
 	return end <= run->next + run->window ? end - fetched_to : 0;
 }

@@ -70,6 +70,9 @@ uint64_t readahead_limit(struct window_bounds *bounds, const struct timing *timi
 /* The length of the next piece to fetch, if all before @fetched_to is under way; or 0. */
 uint64_t readahead_piece(const struct run *run, uint64_t fetched_to, uint64_t file_size);
 
+/* Where the run will next have read to the end of a piece. It must have a window. */
+uint64_t readahead_next_boundary(const struct run *run);
+
 /* Where the nearest other run ahead of this one began, or UINT64_MAX. */
 uint64_t readahead_frontier(const struct readahead *readahead, unsigned index);
 

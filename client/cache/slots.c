@@ -1,27 +1,39 @@
-/* Lends slots within the depth, and so that no export can hold them all. */
+/* Lends blocks within the depth, and so that no export can hold them all, and cuts them up. */
 #include "client/cache/slots.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-int slots_init(struct slots *slots, struct client *client, size_t size, int node,
+#include "client/cache/host.h"
+
+#define PIECE_UNIT (4 * KIB)
+#define LOAN_NUMBER(loan) ((uint32_t)((loan) >> 32))
+#define LOAN_SLOTS(loan) ((uint32_t)(loan))
+
+static void make_free(struct slots *slots, struct block *block)
+{
+	block->next_free = slots->free;
+	slots->free = block;
+	slots->free_count++;
+}
+
+int slots_init(struct slots *slots, struct client *client, const struct sizing *sizing,
 	       struct failure *failure)
 {
 	lock_init(&slots->lock, LOCK_SLOTS);
-	list_init(&slots->free);
-	list_init(&slots->claims);
-	slots->depth = client->options.depth;
-	slots->count = slots->free_count = size / SLOT_SIZE;
+	slots->depth = sizing->depth;
+	slots->count = sizing->memory / SLOT_SIZE;
+	slots->pieces_per_block = sizing_reads_per_block(sizing);
 	slots->all = calloc(slots->count, sizeof(*slots->all));
 	if (!slots->all || shares_init(&slots->lent, slots->count) ||
-	    shares_init(&slots->reads, slots->count) || arena_create(&slots->arena, size, node))
+	    shares_init(&slots->reads, slots->count) ||
+	    host_create_arena(&slots->arena, sizing->memory, sizing->nodes))
 		return fail(failure, -ENOMEM,
 			    "cannot get %zu MiB of buffers; give a smaller memory= or depth=",
-			    size / MIB);
-	for (unsigned i = 0; i < slots->count; i++) {
+			    sizing->memory / MIB);
+	for (unsigned i = slots->count; i--;) {
 		slots->all[i].data = slots->arena.base + i * SLOT_SIZE;
-		list_init(&slots->all[i].waiters);
-		list_append(&slots->free, &slots->all[i].entry);
+		make_free(slots, &slots->all[i]);
 	}
 	slots->region = client_register(client, slots->arena.base, slots->arena.size, failure);
 	return MIN(slots->region, 0);
@@ -35,114 +47,175 @@ void slots_destroy(struct slots *slots)
 	free(slots->all);
 }
 
-unsigned slots_count_free(struct slots *slots)
+static struct block *take_all(struct block *_Atomic *stack)
 {
-	struct slot *slot = slots->released ? atomic_exchange(&slots->released, NULL) : NULL;
-	struct list *older = slots->free.next;
+	return *stack ? atomic_exchange(stack, NULL) : NULL;
+}
+
+static void push(struct block *_Atomic *stack, struct block *block, struct block **next)
+{
+	*next = *stack;
+	while (!atomic_compare_exchange_weak(stack, next, block))
+		;
+}
+
+unsigned slots_count_free(struct slots *slots, uint64_t now)
+{
+	struct block *block, *next;
 
 	assert(lock_held(&slots->lock));
-	/* The last one used goes first: it is still in the processor's cache. */
-	for (; slot; slot = slot->next_released, slots->free_count++)
-		list_append(older, &slot->entry);
+	for (block = take_all(&slots->returned); block; block = next) {
+		next = block->next_returned;
+		shares_give_back(&slots->lent, block->lane, 1, now);
+		if (block->in_depth)
+			shares_give_back(&slots->reads, block->lane, 1, now);
+		if (!--block->references)
+			make_free(slots, block);
+	}
+	/* Those used last go first: they are still in the processor's cache. */
+	for (block = take_all(&slots->released); block; block = next) {
+		next = block->next_free;
+		make_free(slots, block);
+	}
 	return slots->free_count;
 }
 
-struct slot *slots_take_locked(struct slots *slots, enum slot_use use, uint64_t lane, uint64_t now)
+static struct block *lend(struct slots *slots, enum slot_use use, uint64_t lane, uint64_t now)
 {
 	unsigned reserve = use == SLOT_AHEAD ? slots->count / 4 : 0;
-	struct slot *slot;
+	struct block *block;
 
-	assert(lock_held(&slots->lock));
+	slots_count_free(slots, now);
 	if (!shares_allow(&slots->lent, lane, 1) ||
 	    (use != SLOT_CALL && !shares_within_depth(&slots->reads, lane, slots->depth, now)))
 		return NULL;
-	while (slots_count_free(slots) <= reserve) {
-		if (!slots->reclaim(slots, use))
+	while (slots_count_free(slots, now) <= reserve) {
+		if (!slots->reclaim(slots, use)) {
+			slots->exhausted = true;
 			return NULL;
+		}
 	}
-	slot = container_of(slots->free.next, struct slot, entry);
-	list_remove(&slot->entry);
+	block = slots->free;
+	slots->free = block->next_free;
 	slots->free_count--;
-	slot->references = 1;
-	slot->use = use;
-	slot->lane = lane;
+	block->lane = lane;
+	block->lent_at = now;
+	block->in_depth = use != SLOT_CALL;
+	block->references = 1;
+	block->loan += (1ULL << 32) + 1;
 	shares_take(&slots->lent, lane, 1, now);
-	if (use != SLOT_CALL)
+	if (block->in_depth)
 		shares_take(&slots->reads, lane, 1, now);
-	slots->peak = MAX(slots->peak, slots->reads.held);
+	return block;
+}
+
+static void count_read(struct slots *slots)
+{
+	unsigned in_flight = ++slots->in_flight, peak = slots->peak;
+
+	while (in_flight > peak && !atomic_compare_exchange_weak(&slots->peak, &peak, in_flight))
+		;
+}
+
+/* The block's loan counts it already. */
+static struct slot *start_slot(struct slots *slots, struct slot *slot, struct block *block,
+			       size_t offset, enum slot_use use)
+{
+	block->references++;
+	slot->block = block;
+	slot->data = block->data + offset;
+	slot->use = use;
+	atomic_store_explicit(&slot->references, 1, memory_order_relaxed);
+	list_init(&slot->waiters);
+	if (block->in_depth)
+		count_read(slots);
 	return slot;
 }
 
 struct slot *slots_take(struct slots *slots, enum slot_use use, uint64_t lane, uint64_t now)
 {
-	struct slot *slot;
+	struct block *block = lend(slots, use, lane, now);
 
-	lock_take(&slots->lock);
-	slot = slots_take_locked(slots, use, lane, now);
-	lock_drop(&slots->lock);
-	return slot;
+	return block ? start_slot(slots, &block->whole, block, 0, use) : NULL;
 }
 
-bool slots_plentiful(struct slots *slots)
+bool slots_plentiful(struct slots *slots, uint64_t now)
 {
-	bool plentiful;
-
-	lock_take(&slots->lock);
-	plentiful =
-		slots_count_free(slots) > slots->count / 2 && slots->reads.held <= slots->depth / 2;
-	lock_drop(&slots->lock);
-	return plentiful;
+	return slots_count_free(slots, now) > slots->count / 2 &&
+	       slots->reads.held <= slots->depth / 2;
 }
 
-void slots_wait(struct slots *slots, struct claim *claim)
+static struct remnant *remnant_of(struct cutter *cutter, uint64_t lane)
 {
-	lock_take(&slots->lock);
-	list_append(&slots->claims, &claim->entry);
-	slots->claimed = true;
-	lock_drop(&slots->lock);
+	for (size_t i = 0; i < ARRAY_SIZE(cutter->remnants); i++) {
+		if (cutter->remnants[i].lane == lane)
+			return &cutter->remnants[i];
+	}
+	return NULL;
 }
 
-void slot_returned(struct slots *slots, struct slot *slot, uint64_t now)
+/* A remnant holds nothing, so that an idle worker keeps no block. Its loan may be over. */
+static bool join_loan(const struct remnant *remnant)
 {
-	lock_take(&slots->lock);
-	shares_give_back(&slots->lent, slot->lane, 1, now);
-	if (slot->use != SLOT_CALL)
-		shares_give_back(&slots->reads, slot->lane, 1, now);
-	lock_drop(&slots->lock);
+	uint64_t loan = remnant->block->loan;
+
+	while (LOAN_NUMBER(loan) == remnant->loan && LOAN_SLOTS(loan)) {
+		if (atomic_compare_exchange_weak(&remnant->block->loan, &loan, loan + 1))
+			return true;
+	}
+	return false;
+}
+
+bool slots_cut(struct slots *slots, struct cutter *cutter, struct slot *piece, uint64_t lane,
+	       size_t length)
+{
+	struct remnant *remnant = remnant_of(cutter, lane);
+
+	if (!remnant || !remnant->pieces_left || remnant->offset + length > SLOT_SIZE)
+		return false;
+	if (!join_loan(remnant)) {
+		remnant->pieces_left = 0;
+		return false;
+	}
+	start_slot(slots, piece, remnant->block, remnant->offset, SLOT_DEMANDED);
+	remnant->offset += round_up(length, PIECE_UNIT);
+	remnant->pieces_left--;
+	return true;
+}
+
+bool slots_cut_new(struct slots *slots, struct cutter *cutter, struct slot *piece, uint64_t lane,
+		   size_t length, uint64_t now)
+{
+	struct block *block = lend(slots, SLOT_DEMANDED, lane, now);
+	struct remnant *remnant = remnant_of(cutter, lane);
+
+	if (!block)
+		return false;
+	start_slot(slots, piece, block, 0, SLOT_DEMANDED);
+	if (length > SLOT_SIZE / 2)
+		return true;
+	remnant = remnant ?: &cutter->remnants[cutter->next++ % ARRAY_SIZE(cutter->remnants)];
+	*remnant = (struct remnant){ block, lane, LOAN_NUMBER(block->loan),
+				     round_up(length, PIECE_UNIT), slots->pieces_per_block - 1 };
+	return true;
+}
+
+bool slot_return(struct slots *slots, struct slot *slot)
+{
+	struct block *block = slot->block;
+
+	if (block->in_depth)
+		slots->in_flight--;
+	if (LOAN_SLOTS(--block->loan))
+		return false;
+	push(&slots->returned, block, &block->next_returned);
+	return true;
 }
 
 void slot_release(struct slots *slots, struct slot *slot)
 {
-	if (--slot->references)
-		return;
-	slot->next_released = slots->released;
-	while (!atomic_compare_exchange_weak(&slots->released, &slot->next_released, slot))
-		;
-}
+	struct block *block = slot->block;
 
-void slots_grant(struct slots *slots, struct fetcher *fetcher, uint64_t now)
-{
-	const struct claim *refused = NULL;
-	struct claim *served;
-	struct list granted;
-
-	if (!slots->claimed)
-		return;
-	list_init(&granted);
-	lock_take(&slots->lock);
-	list_for_each_safe(claim, &slots->claims, struct claim, entry) {
-		bool abandoned = *claim->abandoned;
-
-		claim->slot = abandoned || (refused && refused->lane == claim->lane)
-				      ? NULL
-				      : slots_take_locked(slots, claim->use, claim->lane, now);
-		if (abandoned || claim->slot)
-			list_move_last(&granted, &claim->entry);
-		else
-			refused = claim;
-	}
-	slots->claimed = refused;
-	lock_drop(&slots->lock);
-	while ((served = list_pop(&granted, struct claim, entry)))
-		served->granted(served, fetcher);
+	if (!--slot->references && !--block->references)
+		push(&slots->released, block, &block->next_free);
 }

@@ -52,14 +52,12 @@ struct request request_about(const struct node *node, enum wire_operation operat
 
 static void release_slot(struct call *call, struct fs_worker *worker)
 {
-	struct slots *slots = &worker->fs->cache.slots;
-
 	if (!call->claim.slot)
 		return;
-	slot_returned(slots, call->claim.slot, worker->loop.now);
-	slot_release(slots, call->claim.slot);
+	borrower_return(&worker->fetcher.borrower, call->claim.slot);
+	slot_release(&worker->fs->cache.slots, call->claim.slot);
 	call->claim.slot = NULL;
-	slots_grant(slots, &worker->fetcher, worker->loop.now);
+	borrower_attend(&worker->fetcher.borrower);
 }
 
 void call_destroy(struct call *call, struct fs_worker *worker)
@@ -126,11 +124,11 @@ static void submit(struct call *call)
 	queue_submit(call->worker->fetcher.queue, request);
 }
 
-static void granted(struct claim *claim, struct fetcher *fetcher)
+static void granted(struct claim *claim, struct borrower *borrower)
 {
 	struct call *call = container_of(claim, struct call, claim);
 
-	call->worker = container_of(fetcher, struct fs_worker, fetcher);
+	call->worker = container_of(borrower, struct fs_worker, fetcher.borrower);
 	if (claim->slot)
 		submit(call);
 	else
@@ -152,22 +150,17 @@ static bool prepare(struct call *call, call_step *next)
 		.use = SLOT_CALL,
 		.lane = lane,
 		.abandoned = &call->waiter.abandoned,
-		.slot = slots_take(&worker->fs->cache.slots, SLOT_CALL, lane, worker->loop.now),
 		.granted = granted,
 	};
-	return call->claim.slot;
+	return claim_try(&worker->fetcher.borrower, &call->claim);
 }
 
 void call_send(struct call *call, call_step *next)
 {
-	struct fs_worker *worker = call->worker;
-
-	if (prepare(call, next)) {
+	if (prepare(call, next))
 		submit(call);
-		return;
-	}
-	slots_wait(&worker->fs->cache.slots, &call->claim);
-	slots_grant(&worker->fs->cache.slots, &worker->fetcher, worker->loop.now);
+	else
+		claim_wait(&call->worker->fetcher.borrower, &call->claim);
 }
 
 void call_send_now(struct call *call, call_step *next)

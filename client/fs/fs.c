@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/cache/host.h"
 #include "client/fs/access.h"
 #include "client/fs/operations.h"
 #include "client/fs/renew.h"
@@ -24,7 +25,7 @@ static void close_handle(struct fs *fs, struct handle *handle)
 void fs_release(struct fs_worker *worker, struct handle *handle)
 {
 	close_handle(worker->fs, handle);
-	slots_grant(&worker->fs->cache.slots, &worker->fetcher, worker->loop.now);
+	borrower_attend(&worker->fetcher.borrower);
 }
 
 static void tidy(struct fs_worker *worker, uint64_t now)
@@ -34,7 +35,7 @@ static void tidy(struct fs_worker *worker, uint64_t now)
 	while ((lookup = habits_expire(&worker->fs->habits, now)))
 		call_destroy(lookup, worker);
 	/* With time, a hung export stops counting against the depth, and claims are abandoned. */
-	slots_grant(&worker->fs->cache.slots, &worker->fetcher, worker->loop.now);
+	borrower_sweep(&worker->fetcher.borrower);
 }
 
 static void tick(struct task *task)
@@ -67,8 +68,8 @@ static int find_root(struct fs *fs, struct queue *queue, void *scratch, int regi
 	return error ? fail(failure, error, "cannot make the tables: %s", strerror(-error)) : 0;
 }
 
-/* A first connection, before any buffers: how many there can be, and where, depends on it. */
-static int probe(struct fs *fs, int *numa_node, struct failure *failure)
+/* A first connection, before any buffers or workers: how many, and where, depends on it. */
+static int probe(struct fs *fs, struct loop *loop, struct host *host, struct failure *failure)
 {
 	static char scratch[PATH_MAX];
 	int region = client_register(fs->client, scratch, sizeof(scratch), failure), error;
@@ -76,18 +77,47 @@ static int probe(struct fs *fs, int *numa_node, struct failure *failure)
 
 	if (region < 0)
 		return region;
-	error = queue_create(&queue, fs->client, &fs->workers->loop, 1, failure);
+	error = queue_create(&queue, fs->client, loop, 1, failure);
 	error = error ?: queue_connect(queue, failure);
 	error = error ?: find_root(fs, queue, scratch, region, failure);
 	if (!error)
-		*numa_node = queue_numa_node(queue);
+		host_survey(host, queue);
 	queue_destroy(queue);
 	client_unregister(fs->client, region);
 	return error;
 }
 
-static int create_workers(struct fs *fs, unsigned count)
+static int cannot_start(struct failure *failure, int error)
 {
+	return error ? fail(failure, error, "cannot start: %s", strerror(-error)) : 0;
+}
+
+static int choose_size(struct fs *fs, struct failure *failure)
+{
+	struct sizing *sizing = &fs->sizing;
+	struct host host;
+	struct loop loop;
+	int error = loop_init(&loop, 0);
+
+	if (error)
+		return cannot_start(failure, error);
+	error = probe(fs, &loop, &host, failure);
+	loop_destroy(&loop);
+	if (error)
+		return error;
+	*sizing = sizing_choose(fs->options, &host);
+	fs->client->window = sizing->window;
+	error = client_fit_memlock(fs->client, sizing->threads, &sizing->memory, failure);
+	if (!error && sizing->speed)
+		log_line("for %u Gb/s: depth=%u,memory=%zuM,threads=%u%s%s", sizing->speed / 1000,
+			 sizing->depth, sizing->memory / MIB, sizing->threads,
+			 sizing->held_by ? ", held back by " : "", sizing->held_by ?: "");
+	return error;
+}
+
+static int create_workers(struct fs *fs)
+{
+	unsigned count = fs->sizing.threads;
 	int error = watchdog_init(&fs->watchdog, fs->channel, count, fs->options->timeout);
 
 	fs->workers = calloc(count, sizeof(*fs->workers));
@@ -96,6 +126,11 @@ static int create_workers(struct fs *fs, unsigned count)
 
 		worker->fs = fs;
 		worker->fetcher.cache = &fs->cache;
+		worker->fetcher.next = &fs->workers[(fs->worker_count + 1) % count].fetcher;
+		/* A depth that was given fits any one connection. */
+		worker->fetcher.room = fs->sizing.reads / (fs->options->depth_given ? 1 : count);
+		worker->fetcher.spread = fs->sizing.spread;
+		borrower_init(&worker->fetcher.borrower, &fs->cache.claims, &worker->loop);
 		worker->waiting = &fs->watchdog.lists[fs->worker_count];
 		task_init(&worker->tick.task, tick);
 		error = loop_init(&worker->loop, options_spin(fs->options));
@@ -104,14 +139,11 @@ static int create_workers(struct fs *fs, unsigned count)
 	return error;
 }
 
-int fs_init(struct fs *fs, unsigned worker_count, struct failure *failure)
+int fs_init(struct fs *fs, struct failure *failure)
 {
-	const struct options *options = fs->options = &fs->client->options;
-	size_t size = options->memory == SETTING_UNSET
-			      ? 2 * SLOT_SIZE * options->depth
-			      : round_down(options->memory, HUGE_PAGE_SIZE);
-	int numa_node = NUMA_NODE_ANY, error;
+	int error;
 
+	fs->options = &fs->client->options;
 	fs->client->needs = WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS;
 	fs->owner = getuid();
 	fs->group = getgid();
@@ -123,19 +155,16 @@ int fs_init(struct fs *fs, unsigned worker_count, struct failure *failure)
 	 */
 	habits_init(&fs->habits, fs->kernel_judges);
 	error = getentropy(fs->token, sizeof(fs->token)) ? -errno : 0;
-	error = error ?: access_init(fs) ?: renew_init(fs) ?: create_workers(fs, worker_count);
-	if (error)
-		return fail(failure, error, "cannot start: %s", strerror(-error));
+	error = cannot_start(failure, error ?: access_init(fs) ?: renew_init(fs));
+	error = error ?: choose_size(fs, failure);
+	error = error ?: cache_init(&fs->cache, fs->client, &fs->sizing, failure);
+	error = error ?: cannot_start(failure, create_workers(fs));
+	for (unsigned i = 0; i < fs->worker_count && !error; i++) {
+		struct fs_worker *worker = &fs->workers[i];
 
-	error = probe(fs, &numa_node, failure);
-	error = error ?: client_fit_memlock(fs->client, worker_count, &size, failure);
-	error = error ?: cache_init(&fs->cache, fs->client, size, numa_node, failure);
-	for (struct fs_worker *worker = fs->workers; worker < fs->workers + worker_count;
-	     worker++) {
 		/* The slots keep the depth, across all workers. */
-		error = error
-				?: queue_create(&worker->fetcher.queue, fs->client, &worker->loop,
-						fs->cache.slots.count, failure);
+		error = queue_create(&worker->fetcher.queue, fs->client, &worker->loop,
+				     fs->sizing.window * fs->client->route_count, failure);
 		error = error ?: queue_connect(worker->fetcher.queue, failure);
 	}
 	if (!error)
@@ -152,6 +181,7 @@ void fs_destroy(struct fs *fs)
 	     worker++) {
 		task_cancel(&worker->tick.task);
 		tidy(worker, NEVER); /* ends the claims, which are all abandoned by now */
+		fetcher_take_arrivals(&worker->fetcher);
 		queue_destroy(worker->fetcher.queue);
 		while (worker->sleepers)
 			loop_turn(&worker->loop, NEVER);

@@ -4,10 +4,10 @@
 #include "client/fs/state.h"
 
 /*
- * Connects, finds the root and makes @worker_count workers, whose loops the caller then turns. Set
- * the client, the channel and kernel_judges first. Destroy it even if this fails.
+ * Connects, finds the root and makes the workers, whose loops the caller then turns. Set the
+ * client, the channel and kernel_judges first. Destroy it even if this fails.
  */
-int fs_init(struct fs *fs, unsigned worker_count, struct failure *failure);
+int fs_init(struct fs *fs, struct failure *failure);
 /* The workers' loops must have stopped, after resizes_finish(). Answers whatever still waits. */
 void fs_destroy(struct fs *fs);
 

@@ -123,9 +123,10 @@ static void add_slots(struct figures *figures, struct fs *fs)
 	lock_take(&slots->lock);
 	figures_add(figures, METRIC_depth, slots->depth);
 	figures_add(figures, METRIC_memory, slots->arena.size);
-	figures_add(figures, METRIC_in_flight, slots->reads.held);
+	figures_add(figures, METRIC_in_flight, slots->in_flight);
 	figures_add(figures, METRIC_in_flight_peak, slots->peak);
-	figures_add(figures, METRIC_buffers_in_use, slots->count - slots_count_free(slots));
+	figures_add(figures, METRIC_buffers_in_use,
+		    slots->count - slots_count_free(slots, clock_now()));
 	figures_add(figures, METRIC_read_ahead_bytes, fs->cache.fetched_bytes);
 	figures_add(figures, METRIC_read_ahead_wasted_bytes, fs->cache.wasted_bytes);
 	lock_drop(&slots->lock);

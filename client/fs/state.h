@@ -19,6 +19,7 @@ struct fs {
 	uint64_t started_at;
 	char token[32]; /* for the report */
 
+	struct sizing sizing;
 	struct cache cache;
 	struct tables tables;
 	struct watchdog watchdog;

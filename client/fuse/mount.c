@@ -97,7 +97,7 @@ int mount_run(struct client *client, const char *directory, void (*ready)(void),
 	mount->fs.kernel_judges = !geteuid();
 
 	error = mount_point_check(directory, client->source, real, failure);
-	error = error ?: fs_init(&mount->fs, threads_choose(&client->options), failure);
+	error = error ?: fs_init(&mount->fs, failure);
 	error = error ?: serve(mount, real, ready, failure);
 	fs_destroy(&mount->fs);
 	loop_destroy(&mount->loop);

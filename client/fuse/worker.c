@@ -15,8 +15,6 @@
 #define BATCH_REQUESTS 16
 #define BATCH_TIME (20 * MICROSECOND)
 
-#define DEFAULT_THREADS_MAX 8
-
 struct worker_thread {
 	struct threads *threads;
 	struct fs_worker *worker;
@@ -25,15 +23,6 @@ struct worker_thread {
 	pthread_t thread;
 	bool started;
 };
-
-unsigned threads_choose(const struct options *options)
-{
-	if (options->threads != SETTING_UNSET)
-		return options->threads;
-	if (CPU_COUNT(&options->cpus))
-		return MIN(CPU_COUNT(&options->cpus), THREADS_MAX);
-	return MIN(cpus_usable() / 2 ?: 1, DEFAULT_THREADS_MAX);
-}
 
 /* One request wakes one worker: the first that sleeps. */
 static int watch_requests(struct worker_thread *thread, bool wanted)
@@ -98,6 +87,9 @@ int threads_start(struct threads *threads, struct fs *fs, int fd, struct failure
 						CPU_COUNT(cpus) ? cpus_pick(cpus, i) : CPU_ANY, run,
 						&thread->worker->loop);
 		thread->started = !error;
+		/* This only gains speed, so it may fail. */
+		if (!error && CPU_COUNT(&fs->sizing.cpus))
+			pthread_setaffinity_np(thread->thread, sizeof(cpu_set_t), &fs->sizing.cpus);
 	}
 	return error ? fail(failure, error, "cannot start a worker: %s", strerror(-error)) : 0;
 }

@@ -9,8 +9,6 @@ struct threads {
 	struct loop *main_loop; /* stopped at an unmount */
 };
 
-/* How many workers @options ask for, or suit this machine. */
-unsigned threads_choose(const struct options *options);
 /* Stop them even if this fails.  */
 int threads_start(struct threads *threads, struct fs *fs, int fd, struct failure *failure);
 void threads_stop(struct threads *threads);

@@ -120,6 +120,11 @@ void client_unregister(struct client *client, int region)
 }
 
 /* Only RDMA pins memory. Each NIC counts the buffers against the limit again. */
+size_t client_pinned_size(unsigned devices, unsigned queue_count, unsigned window, size_t size)
+{
+	return devices * (queue_count * link_pinned_size(window) + size);
+}
+
 int client_fit_memlock(const struct client *client, unsigned queue_count, size_t *size,
 		       struct failure *failure)
 {
@@ -127,7 +132,7 @@ int client_fit_memlock(const struct client *client, unsigned queue_count, size_t
 
 	for (unsigned i = 0; i < client->route_count; i++)
 		devices += client->routes[i].state == ROUTE_RDMA;
-	queues = devices * queue_count * link_pinned_size(client_window(&client->options));
+	queues = client_pinned_size(devices, queue_count, client_link_window(client), 0);
 	if (!devices || queues + devices * *size <= limit)
 		return 0;
 	room = round_down((limit - MIN(limit, queues)) / devices, HUGE_PAGE_SIZE);

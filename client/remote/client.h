@@ -51,6 +51,8 @@ struct client {
 	struct link_memory *memory;
 	/* Capabilities without which a server is refused. Set them before making a queue. */
 	uint32_t needs;
+	/* What new links ask for, if not what the options suggest. Likewise. */
+	unsigned window;
 	/* How long the server keeps an unused file open, in nanoseconds; 0 without any needs. */
 	_Atomic uint64_t hold_time;
 
@@ -63,10 +65,15 @@ struct client {
 	counter reconnects;
 };
 
-/* What each link asks for. */
+/* What each link asks for, unless the client has a window of its own. */
 static inline unsigned client_window(const struct options *options)
 {
 	return LINK_WINDOW_MIN + 2 * options->depth;
+}
+
+static inline unsigned client_link_window(const struct client *client)
+{
+	return client->window ?: client_window(&client->options);
 }
 
 /* Whether @source is HOST:/PATH. */
@@ -82,6 +89,8 @@ void client_destroy(struct client *client);
 int client_register(struct client *client, void *base, size_t size, struct failure *failure);
 void client_unregister(struct client *client, int region);
 
+/* What that many queues and buffers of @size pin, with that many rails on RDMA. */
+size_t client_pinned_size(unsigned devices, unsigned queue_count, unsigned window, size_t size);
 /* Once connected: shrinks *@size to the buffers that may be pinned beside that many queues. */
 int client_fit_memlock(const struct client *client, unsigned queue_count, size_t *size,
 		       struct failure *failure);

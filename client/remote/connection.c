@@ -423,7 +423,7 @@ void connection_dial(struct connection *connection, const union address *remote)
 	struct link_target target = {
 		.remote = *remote,
 		.local = connection->route->local,
-		.window = client_window(&queue->client->options),
+		.window = client_link_window(queue->client),
 		.traffic_class = queue->client->options.tos,
 	};
 	struct failure failure;

@@ -64,7 +64,7 @@ static bool is_generic(const char *name)
 void options_init(struct options *options)
 {
 	*options = (struct options){
-		.depth = 64,
+		.depth = DEPTH_DEFAULT,
 		.readahead = SETTING_UNSET,
 		.memory = SETTING_UNSET,
 		.threads = SETTING_UNSET,
@@ -103,7 +103,7 @@ static int parse_item(struct options *options, char *item, struct failure *failu
 	const char *name = strsep(&item, "=");
 	const struct setting *setting = setting_find(table, name);
 
-	options->depth_given |= !strcmp(name, "depth");
+	options->depth_given |= !strcasecmp(name, "depth");
 	if (setting)
 		return setting_parse(setting, options, item, failure);
 	if ((!*name && !item) || is_generic(name))

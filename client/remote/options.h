@@ -5,6 +5,7 @@
 
 #include "proto/base/setting.h"
 
+#define DEPTH_DEFAULT 64
 #define DEPTH_MAX 1024
 #define THREADS_MAX 64
 

@@ -230,11 +230,18 @@ int queue_connect(struct queue *queue, struct failure *failure)
 	return error;
 }
 
+const struct link *queue_link(struct queue *queue, unsigned index)
+{
+	const struct connection *connection = rail_connection(&queue->rails[index], 0);
+
+	return connection ? connection->link : NULL;
+}
+
 int queue_numa_node(struct queue *queue)
 {
-	const struct connection *connection = rail_connection(queue->rails, 0);
+	const struct link *link = queue_link(queue, 0);
 
-	return connection ? connection->link->numa_node : NUMA_NODE_ANY;
+	return link ? link->numa_node : NUMA_NODE_ANY;
 }
 
 static void call_done(struct request *request)

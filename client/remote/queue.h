@@ -69,6 +69,8 @@ void queue_destroy(struct queue *queue);
 /* Turns the loop until each rail has connected or failed once. The first one must connect. */
 int queue_connect(struct queue *queue, struct failure *failure);
 
+/* The link that the rail with this @index has at present, or NULL. */
+const struct link *queue_link(struct queue *queue, unsigned index);
 /* Of the NIC that the first rail uses, or NUMA_NODE_ANY. */
 int queue_numa_node(struct queue *queue);
 

@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "client/cache/host.h"
 #include "client/fs/fs.h"
 #include "proto/base/pool.h"
 #include "tests/simulation/files.h"
@@ -53,10 +54,12 @@ static struct scene {
 } scene;
 
 static struct fs fs;
-static uint64_t opens, refusals, stale_reads, direct_opens, bytes;
+static uint64_t opens, refusals, stale_reads, direct_opens, bytes, pieces, claims, handovers;
 
 ORIGINAL(clock_gettime);
 ORIGINAL(pool_submit);
+ORIGINAL(claim_wait);
+ORIGINAL(fetcher_submit);
 
 /* The files have this machine's times, so it is the present that moves. */
 REPLACE(int, clock_gettime, clockid_t clock, struct timespec *time)
@@ -72,6 +75,25 @@ REPLACE(int, clock_gettime, clockid_t clock, struct timespec *time)
 REPLACE(bool, habits_confirm_open, struct habits *habits, pid_t thread)
 {
 	return chance_one_in(2);
+}
+
+/* A seed must mean the same on any machine. */
+REPLACE(void, host_survey, struct host *host, struct queue *queue)
+{
+	*host = (struct host){ { { LINK_RDMA, 0, NUMA_NODE_ANY } }, 1, 2, GIB, SIZE_MAX };
+}
+
+REPLACE(void, claim_wait, struct borrower *borrower, struct claim *claim)
+{
+	claims++;
+	original_claim_wait(borrower, claim);
+}
+
+REPLACE(void, fetcher_submit, struct fetcher *fetcher, struct slot *slot)
+{
+	original_fetcher_submit(fetcher, slot);
+	pieces += slot->data != slot->block->data;
+	handovers += slot->request.context != fetcher;
 }
 
 static void do_work(void *argument)
@@ -318,12 +340,17 @@ static void make_sources(void)
 	}
 }
 
-static struct client *connect_mount(void)
+static struct client *connect_mount(bool crowded)
 {
 	static const char *const timeouts[] = { "attr_timeout=0", "attr_timeout=0.002", "",
 						"attr_timeout=600" };
-	const char *lists[] = { "key=key,memory=4M", timeouts[chance_between(0, 3)],
-				chance_one_in(6) ? "cache=none" : "",
+	static const char *const threads[] = { "threads=1", "threads=2", "threads=3" };
+	const char *lists[] = { "key=key,memory=4M",
+				timeouts[chance_between(0, 3)],
+				threads[chance_between(0, 2)],
+				chance_one_in(4) ? "memory=2M" : "",
+				chance_one_in(6) ? "depth=2" : "",
+				crowded || chance_one_in(6) ? "cache=none" : "",
 				chance_one_in(3) ? "readahead=0" : "" };
 	struct failure failure;
 	struct options options;
@@ -333,7 +360,10 @@ static struct client *connect_mount(void)
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		assert_int_equal(options_parse(&options, lists[i], &failure), 0);
 	assert_int_equal(client_create(&fs.client, "127.0.0.1:/live", &options, &failure), 0);
-	assert_int_equal(fs_init(&fs, chance_between(1, 3), &failure), 0);
+	assert_int_equal(fs_init(&fs, &failure), 0);
+	/* So few readers fill no real connection. */
+	for (unsigned i = 0; i < fs.worker_count && chance_one_in(2); i++)
+		fs.workers[i].fetcher.room = 1;
 	return fs.client;
 }
 
@@ -341,29 +371,31 @@ static void assert_nothing_is_held(void)
 {
 	world_run_for(SECOND);
 	lock_take(&fs.cache.slots.lock);
-	assert_int_equal(slots_count_free(&fs.cache.slots), fs.cache.slots.count);
+	assert_int_equal(slots_count_free(&fs.cache.slots, clock_now()), fs.cache.slots.count);
 	lock_drop(&fs.cache.slots.lock);
+	assert_int_equal(fs.cache.slots.in_flight, 0);
 	assert_int_equal(fs.tables.handles.count, 0);
 	assert_int_equal(fs.tables.nodes.count, 1);
 }
 
-static void play(unsigned changes_allowed, uint64_t settling_time)
+/* If @crowded, all readers read on and on, and each read goes to the mount. */
+static void play(unsigned changes_allowed, uint64_t settling_time, bool crowded)
 {
 	struct client *client;
 
 	world_begin();
 	scene = (struct scene){ changes_allowed,
-				.readers_left = chance_between(2, READERS_MAX),
+				.readers_left = crowded ? 2 * READERS_MAX : chance_between(2, READERS_MAX),
 				.changed_at = chance_one_in(2) ? clock_now() : 0,
-				.longest_pause = MILLISECOND << chance_between(0, 4),
+				.longest_pause = MILLISECOND << chance_between(0, crowded ? 0 : 4),
 				.settling_time = settling_time,
-				.most_reads = chance_one_in(2) ? 1 : 12,
+				.most_reads = !crowded && chance_one_in(2) ? 1 : 12,
 				.bound_rate = chance_between(1, 4),
 				.callers_seen = !chance_one_in(3) };
 	make_sources();
 	host_start((const char *[]){ "--key=key", "--listen=127.0.0.1", "--workers=2",
 				     "--memory=4M", "live", NULL });
-	client = connect_mount();
+	client = connect_mount(crowded);
 	weather = (struct weather){ chance_scale(2 * MILLISECOND), chance_scale(2 * MILLISECOND),
 				    chance_scale(2 * MILLISECOND),
 				    .cache_miss_rate = chance_between(0, 4) };
@@ -384,24 +416,29 @@ static void play(unsigned changes_allowed, uint64_t settling_time)
 
 PROPERTY(files_that_grow_or_are_replaced_always_open_and_read_whole, 60)
 {
-	play(1U << APPEND | 1U << REWRITE | 1U << REPLACE_FILE, SETTLING_TIME);
+	play(1U << APPEND | 1U << REWRITE | 1U << REPLACE_FILE, SETTLING_TIME, false);
 }
 
 PROPERTY(cuts_give_no_zeros, 60)
 {
-	play(1U << APPEND | 1U << REWRITE | 1U << CUT, SETTLING_TIME);
+	play(1U << APPEND | 1U << REWRITE | 1U << CUT, SETTLING_TIME, false);
 }
 
 PROPERTY(an_open_keeps_no_page_of_an_older_version, 100)
 {
-	play(1U << REWRITE | chance_one_in(4) << APPEND, 0);
+	play(1U << REWRITE | chance_one_in(4) << APPEND, 0, false);
 }
 
 PROPERTY(no_open_gets_past_the_present_permissions, 160)
 {
 	play((chance_one_in(2) ? chance_bits() : 1U << APPEND) |
 		     1U << (chance_one_in(2) ? CHMOD_FILE : CHMOD_DIRECTORY),
-	     SETTLING_TIME);
+	     SETTLING_TIME, false);
+}
+
+PROPERTY(reads_that_share_blocks_and_wait_for_them_get_their_own_bytes, 20)
+{
+	play(1U << APPEND | 1U << REWRITE | 1U << REPLACE_FILE, SETTLING_TIME, true);
 }
 
 TEST(every_kind_of_event_was_met)
@@ -417,6 +454,9 @@ TEST(every_kind_of_event_was_met)
 		{ "opens that kept their pages", kernel_counts.kept_caches },
 		{ "MiB", bytes / MIB },
 		{ "stale reads", stale_reads },
+		{ "reads that shared a block", pieces },
+		{ "waits for a slot", claims },
+		{ "reads handed to another worker", handovers },
 		{ "voided replies", kernel_counts.voided_replies },
 		{ "stores", kernel_counts.stores },
 		{ "forgets", kernel_counts.forgets },

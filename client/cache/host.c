@@ -1,0 +1,112 @@
+/* Asks the links, libnuma and the cgroups. Whatever is not known leaves the defaults alone. */
+#include "client/cache/host.h"
+
+#include <limits.h>
+#include <numa.h>
+#include <numaif.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "proto/base/cpus.h"
+#include "proto/base/sysfs.h"
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
+static size_t lower_to(size_t size, const char *controller, const char *group, const char *file)
+{
+	long long limit = sysfs_number(0, CGROUP_ROOT "%s%s/%s", controller, group, file);
+
+	return limit > 0 ? MIN(size, (size_t)limit) : size;
+}
+
+/* The machine's, or the tightest limit of this process's cgroups, of either version. */
+static size_t usable_memory(void)
+{
+	size_t size = (size_t)sysconf(_SC_PHYS_PAGES) * getpagesize();
+	FILE *groups = fopen("/proc/self/cgroup", "re");
+	char line[PATH_MAX];
+
+	while (groups && fgets(line, sizeof(line), groups)) {
+		char *group = strchr(line, '/'), *end;
+
+		if (!group || !(strstr(line, "::/") || strstr(line, ":memory:")))
+			continue;
+		for (end = strchrnul(group, '\n'); end; end = strrchr(group, '/')) {
+			*end = '\0';
+			size = lower_to(size, "", group, "memory.max");
+			size = lower_to(size, "", group, "memory.high");
+			size = lower_to(size, "/memory", group, "memory.limit_in_bytes");
+		}
+	}
+	if (groups)
+		fclose(groups);
+	return size;
+}
+
+static void find_near_cores(struct host_rail *rail)
+{
+	struct bitmask *cores;
+	cpu_set_t allowed;
+
+	if (rail->node < 0 || !rail->speed || numa_available() < 0 ||
+	    sched_getaffinity(0, sizeof(allowed), &allowed))
+		return;
+	cores = numa_allocate_cpumask();
+	if (!numa_node_to_cpus(rail->node, cores)) {
+		for (unsigned core = 0; core < CPU_SETSIZE; core++) {
+			if (CPU_ISSET(core, &allowed) && numa_bitmask_isbitset(cores, core))
+				CPU_SET(core, &rail->near);
+		}
+	}
+	numa_free_cpumask(cores);
+}
+
+static bool same_nic(const struct link *one, const struct link *other)
+{
+	uint8_t hosts[2][16];
+
+	address_pack(&one->local, hosts[0]);
+	address_pack(&other->local, hosts[1]);
+	return !memcmp(hosts[0], hosts[1], sizeof(hosts[0]));
+}
+
+void host_survey(struct host *host, struct queue *queue)
+{
+	const struct link *links[RAILS_MAX];
+
+	*host = (struct host){ .cores = cpus_usable(),
+			       .memory = usable_memory(),
+			       .memlock = memlock_limit() };
+	for (unsigned i = 0; i < queue->client->route_count; i++) {
+		const struct link *link = links[host->rail_count] = queue_link(queue, i);
+		struct host_rail *rail = &host->rails[host->rail_count];
+
+		if (!link)
+			continue;
+		*rail = (struct host_rail){ link->kind, link->speed, link->numa_node };
+		for (unsigned earlier = 0; earlier < host->rail_count; earlier++)
+			rail->speed = same_nic(link, links[earlier]) ? 0 : rail->speed;
+		find_near_cores(rail);
+		host->rail_count++;
+	}
+	/* Those that answered have gone down again; the mount will find them as unknown ones. */
+	if (!host->rail_count)
+		host->rails[host->rail_count++] = (struct host_rail){ .node = NUMA_NODE_ANY };
+}
+
+int host_create_arena(struct arena *arena, size_t size, uint64_t nodes)
+{
+	const unsigned long mask[NODES_MAX / LONG_BIT + 1] = { nodes };
+	int mode = MPOL_DEFAULT, error;
+	bool interleaved;
+
+	if (!(nodes & (nodes - 1)))
+		return arena_create(arena, size, nodes ? __builtin_ctzll(nodes) : NUMA_NODE_ANY);
+	/* A policy that the user has set stays. */
+	interleaved = !get_mempolicy(&mode, NULL, 0, NULL, 0) && mode == MPOL_DEFAULT &&
+		      !set_mempolicy(MPOL_INTERLEAVE, mask, NODES_MAX + 1);
+	error = arena_create(arena, size, NUMA_NODE_ANY);
+	if (interleaved)
+		set_mempolicy(MPOL_DEFAULT, NULL, 0);
+	return error;
+}
