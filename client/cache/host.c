@@ -2,45 +2,17 @@
 #include "client/cache/host.h"
 
 #include <limits.h>
+#include <math.h>
 #include <numa.h>
 #include <numaif.h>
-#include <stdio.h>
 #include <unistd.h>
 
+#include "proto/base/cgroup.h"
 #include "proto/base/cpus.h"
-#include "proto/base/sysfs.h"
 
-#define CGROUP_ROOT "/sys/fs/cgroup"
-
-static size_t lower_to(size_t size, const char *controller, const char *group, const char *file)
-{
-	long long limit = sysfs_number(0, CGROUP_ROOT "%s%s/%s", controller, group, file);
-
-	return limit > 0 ? MIN(size, (size_t)limit) : size;
-}
-
-/* The machine's, or the tightest limit of this process's cgroups, of either version. */
 static size_t usable_memory(void)
 {
-	size_t size = (size_t)sysconf(_SC_PHYS_PAGES) * getpagesize();
-	FILE *groups = fopen("/proc/self/cgroup", "re");
-	char line[PATH_MAX];
-
-	while (groups && fgets(line, sizeof(line), groups)) {
-		char *group = strchr(line, '/'), *end;
-
-		if (!group || !(strstr(line, "::/") || strstr(line, ":memory:")))
-			continue;
-		for (end = strchrnul(group, '\n'); end; end = strrchr(group, '/')) {
-			*end = '\0';
-			size = lower_to(size, "", group, "memory.max");
-			size = lower_to(size, "", group, "memory.high");
-			size = lower_to(size, "/memory", group, "memory.limit_in_bytes");
-		}
-	}
-	if (groups)
-		fclose(groups);
-	return size;
+	return (size_t)fmin((double)sysconf(_SC_PHYS_PAGES) * getpagesize(), cgroup_memory_limit());
 }
 
 static void find_near_cores(struct host_rail *rail)

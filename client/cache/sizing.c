@@ -146,6 +146,8 @@ struct sizing sizing_choose(const struct options *options, const struct host *ho
 		sizing.reads = MIN(sizing.reads, (USUAL_WINDOW - WINDOW_FOR_PINGS) * 2 / 3 *
 							 sizing.threads * host->rail_count);
 	}
+	/* A depth that was given fits any one connection. */
+	sizing.room = sizing.reads / (options->depth_given ? 1 : sizing.threads);
 	sizing.speed = total;
 	sizing.held_by = held_by;
 	sizing.spread = total ? MIN(spread, MIN(sizing.threads, SPREAD_MAX)) : 1;

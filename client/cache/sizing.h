@@ -28,6 +28,7 @@ struct sizing {
 	cpu_set_t cpus;  /* where the threads may run, unless it is empty */
 	unsigned spread; /* over how many threads' connections one stream may go */
 	unsigned window; /* of each link */
+	unsigned room;   /* for reads on one thread's connections */
 
 	unsigned speed;      /* of the rails together, in Mb/s, if it is high enough to matter */
 	const char *held_by; /* the limit that keeps the mount smaller than that asks, or NULL */

@@ -127,8 +127,7 @@ static int create_workers(struct fs *fs)
 		worker->fs = fs;
 		worker->fetcher.cache = &fs->cache;
 		worker->fetcher.next = &fs->workers[(fs->worker_count + 1) % count].fetcher;
-		/* A depth that was given fits any one connection. */
-		worker->fetcher.room = fs->sizing.reads / (fs->options->depth_given ? 1 : count);
+		worker->fetcher.room = fs->sizing.room;
 		worker->fetcher.spread = fs->sizing.spread;
 		borrower_init(&worker->fetcher.borrower, &fs->cache.claims, &worker->loop);
 		worker->waiting = &fs->watchdog.lists[fs->worker_count];

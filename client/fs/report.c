@@ -116,13 +116,23 @@ static void add_worker(struct figures *figures, struct fs_worker *worker, uid_t 
 	add_table(figures, fs, GROUP_FILES, TALLY_TABLE(meter->files), viewer);
 }
 
+static void add_sizing(struct figures *figures, const struct sizing *sizing)
+{
+	figures_add(figures, METRIC_depth, sizing->depth);
+	figures_add(figures, METRIC_in_flight_limit,
+		    (uint64_t)sizing->depth * sizing_reads_per_block(sizing));
+	figures_add(figures, METRIC_memory, sizing->memory);
+	figures_add(figures, METRIC_thread_cores, CPU_COUNT(&sizing->cpus));
+	figures_add(figures, METRIC_threads_per_stream, sizing->spread);
+	figures_add(figures, METRIC_numa_node_mask, sizing->nodes);
+	figures_add(figures, METRIC_rail_bandwidth, (uint64_t)sizing->speed * 1000 * 1000 / 8);
+}
+
 static void add_slots(struct figures *figures, struct fs *fs)
 {
 	struct slots *slots = &fs->cache.slots;
 
 	lock_take(&slots->lock);
-	figures_add(figures, METRIC_depth, slots->depth);
-	figures_add(figures, METRIC_memory, slots->arena.size);
 	figures_add(figures, METRIC_in_flight, slots->in_flight);
 	figures_add(figures, METRIC_in_flight_peak, slots->peak);
 	figures_add(figures, METRIC_buffers_in_use,
@@ -149,6 +159,7 @@ char *report_create(struct fs *fs, const struct caller *caller, const char *toke
 	lock_drop(&fs->tables.lock);
 	figures_add(&figures, METRIC_reconnects, counter_get(&fs->client->reconnects));
 	figures_add(&figures, METRIC_timeouts, counter_get(&fs->watchdog.timeouts));
+	add_sizing(&figures, &fs->sizing);
 	add_slots(&figures, fs);
 	add_rails(&figures, fs);
 	for (unsigned i = 0; i < fs->worker_count; i++)

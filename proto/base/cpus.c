@@ -1,57 +1,14 @@
-/* Reads the cpuset and the cgroup quota, and starts pinned threads. */
+/* Counts the cores that may be used, and starts pinned threads. */
 #include "proto/base/cpus.h"
 
-#include <limits.h>
 #include <math.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
+#include "proto/base/cgroup.h"
 #include "proto/base/clock.h"
-#include "proto/base/sysfs.h"
 
-#define CGROUP_ROOT "/sys/fs/cgroup"
 #define DEFAULT_SPIN (50 * MICROSECOND)
-
-/* The quota set on one cgroup, of either version. "max" and -1 both mean none. */
-static double own_quota(const char *group)
-{
-	long long quota, period;
-	char text[64], *rest;
-
-	if (sysfs_text(text, sizeof(text), CGROUP_ROOT "%s/cpu.max", group)) {
-		quota = strtoll(text, &rest, 10);
-		period = strtoll(rest, NULL, 10);
-	} else {
-		quota = sysfs_number(0, CGROUP_ROOT "/cpu%s/cpu.cfs_quota_us", group);
-		period = sysfs_number(0, CGROUP_ROOT "/cpu%s/cpu.cfs_period_us", group);
-	}
-	return quota > 0 && period > 0 ? (double)quota / (double)period : INFINITY;
-}
-
-double cpus_quota(void)
-{
-	FILE *groups = fopen("/proc/self/cgroup", "re");
-	double quota = INFINITY;
-	char line[PATH_MAX];
-
-	while (groups && fgets(line, sizeof(line), groups)) {
-		char *group = strchr(line, '/'), *end;
-
-		if (!group ||
-		    !(strstr(line, "::/") || strstr(line, ":cpu:") || strstr(line, ":cpu,")))
-			continue;
-		for (end = strchrnul(group, '\n'); end; end = strrchr(group, '/')) {
-			*end = '\0';
-			quota = fmin(quota, own_quota(group));
-		}
-	}
-	if (groups)
-		fclose(groups);
-	return quota;
-}
 
 unsigned cpus_usable(void)
 {
@@ -59,7 +16,7 @@ unsigned cpus_usable(void)
 
 	if (sched_getaffinity(0, sizeof(allowed), &allowed))
 		return 1;
-	return (unsigned)fmax(1, fmin(CPU_COUNT(&allowed), cpus_quota()));
+	return (unsigned)fmax(1, fmin(CPU_COUNT(&allowed), cgroup_cpu_quota()));
 }
 
 uint64_t cpus_time_used(void)

@@ -11,9 +11,6 @@
 /* Whole cores that the cpuset and the cgroup's CPU quota allow; 1 at least. */
 unsigned cpus_usable(void);
 
-/* The tightest CPU quota of this process's cgroups, in cores; infinite without one. */
-double cpus_quota(void);
-
 /* How long all threads of this process have run, in nanoseconds. */
 uint64_t cpus_time_used(void);
 

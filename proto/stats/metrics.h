@@ -52,12 +52,17 @@
 
 #define GAUGES(X) \
 	X(pid, COUNT, "The ID of the mount's process.") \
-	X(depth, COUNT, "The most reads that may be in flight.") \
+	X(depth, COUNT, "The most buffers of 1 MiB that may be in flight.") \
+	X(in_flight_limit, COUNT, "The most reads that may be in flight, if they are small and share buffers.") \
 	X(in_flight, COUNT, "Reads at the server now; on a server, reads at its drives.") \
 	X(in_flight_peak, COUNT, "The most reads that have been in flight at once.") \
 	X(memory, BYTES, "All data buffers.") \
 	X(buffers_in_use, COUNT, "Buffers of 1 MiB that hold or await data.") \
 	X(threads, COUNT, "Worker threads of a mount.") \
+	X(thread_cores, COUNT, "Cores near the NICs that the mount keeps its workers on; 0 if it chose none.") \
+	X(threads_per_stream, COUNT, "Workers over whose connections one stream may be spread.") \
+	X(numa_node_mask, COUNT, "A bit for each NUMA node that the buffers were put on; 0 for any.") \
+	X(rail_bandwidth, BYTES, "What the rails carry in a second, if the mount was sized for that; 0 below 100 Gb/s.") \
 	X(workers, COUNT, "Worker threads of a server.") \
 	X(inodes, COUNT, "Inodes that the mount remembers.") \
 	X(connections, COUNT, "Open connections; a mount has one for each thread and rail.") \

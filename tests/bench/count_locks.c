@@ -18,7 +18,7 @@ static struct {
 	struct usage {
 		counter acquisitions, nanoseconds;
 	} slots, tables, habits;
-} *counts;
+} * counts;
 
 static uint64_t taken_at[LOCK_RANKS];
 

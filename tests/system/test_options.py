@@ -1,5 +1,6 @@
 """Each mount option, and each tuning flag of the server, changes what it says."""
 
+import contextlib
 import errno
 import mmap
 import os
@@ -9,6 +10,7 @@ import time
 
 import pytest
 
+from support.aio import reading_asynchronously
 from support.checks import assert_refused, fails_with
 from support.data import (assert_pattern, let_age, open_raw, read_at, read_range, sparse_file,
                           write_pattern)
@@ -42,13 +44,18 @@ def test_one_cat_keeps_depth_reads_in_flight(rig, server, depth):
     mount = rig.mount(server, depth=depth, attr_timeout=600)
     depth = depth or 64
     with open(os.devnull, "wb") as sink:
-        rig.spawn("cat", mount / "zeros", stdout=sink)
+        cat = rig.spawn("cat", mount / "zeros", stdout=sink)
+    wait_for(lambda: mount.counter("fuse_reads"), "cat to start")
 
     def is_full():
-        # Read-ahead grows while the reader waits, and a frozen server makes it wait.
+        # Read-ahead doubles each time that its reader waits, and shrinks if it long has not. So
+        # cat and the server take turns.
         with server.frozen():
+            os.kill(cat.pid, signal.SIGCONT)
             time.sleep(0.1)
-        return mount.stats()["in_flight_peak"] >= depth
+            os.kill(cat.pid, signal.SIGSTOP)
+        stats = wait_for(lambda: (now := mount.stats())["in_flight"] == 0 and now, "a lull")
+        return stats["in_flight_peak"] >= depth
 
     wait_for(is_full, f"{depth} reads in flight")
     stats = mount.stats()
@@ -67,6 +74,22 @@ def test_depth_bounds_the_reads_of_many_readers(rig, server):
         for offset, reader in readers.items():
             assert_pattern(reader.result(), "image", 4 * KIB, offset)
     assert mount.stats()["in_flight_peak"] == 2
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.one_kernel
+def test_a_thousand_small_reads_are_in_flight_within_the_default_memory(rig, server, threads):
+    mount = rig.mount(server, memory=None, threads=threads, readahead=0, attr_timeout=600)
+    offsets = range(0, 1000 * 4 * KIB, 4 * KIB)
+    with open_raw(mount / "image", direct=True) as file, contextlib.ExitStack() as reads:
+        sent = mount.counter("requests")
+        with server.frozen():
+            data = reads.enter_context(reading_asynchronously(file.fileno(), 4 * KIB, offsets))
+            wait_for(lambda: mount.counter("requests") >= sent + 1000, "all reads to be sent")
+            stats = mount.stats()
+    assert_pattern(data[:], "image", offsets.stop)
+    assert (stats["in_flight"], stats["memory"]) == (1000, 128 * MIB)
+    assert stats["buffers_in_use"] <= stats["depth"] == 64
 
 
 @pytest.mark.parametrize("option, least, most", [(0, 0, 0), ("2M", 1, 2 * MIB)], ids=["0", "2M"])

@@ -1,16 +1,14 @@
 """Files that change on the server while several readers open or follow them."""
 
 import contextlib
-import ctypes
 import itertools
-import mmap
 import os
 import random
-import struct
 import time
 
 import pytest
 
+from support.aio import reading_asynchronously
 from support.data import assert_pattern, open_raw, pattern, write_pattern
 from support.machine import KIB, MIB, scaled
 from support.sources import CONTAINED, unless_stale
@@ -94,19 +92,6 @@ def test_reads_that_are_under_way_when_a_file_is_cut_yield_no_zeros(rig, length)
     assert_pattern((mount / "tree/file").read_bytes(), "file", end)
 
 
-@contextlib.contextmanager
-def reading_asynchronously(file):
-    """A direct read of the first page is under way in the body."""
-    libaio, context = ctypes.CDLL("libaio.so.1"), ctypes.c_void_p()
-    page = ctypes.c_char.from_buffer(mmap.mmap(-1, 4 * KIB))
-    block = ctypes.create_string_buffer(
-        struct.pack("20xIQQ24x", file.fileno(), ctypes.addressof(page), 4 * KIB))
-    assert libaio.io_setup(1, ctypes.byref(context)) == 0
-    assert libaio.io_submit(context, 1, ctypes.pointer(ctypes.pointer(block))) == 1
-    yield
-    assert libaio.io_destroy(context) == 0
-
-
 def test_a_cut_yields_no_zeros_beside_an_asynchronous_direct_read(rig):
     # The server reads files in memory in the order in which they were asked for.
     source = write_pattern(rig.file_system("tmpfs") / "file", 8 * MIB)
@@ -114,7 +99,7 @@ def test_a_cut_yields_no_zeros_beside_an_asynchronous_direct_read(rig):
     with open_raw(mount / "tree/file") as file, open_raw(mount / "tree/file", True) as direct:
         os.truncate(source, MIB)
         with contextlib.ExitStack() as later, mount.server.frozen():
-            later.enter_context(reading_asynchronously(direct))
+            later.enter_context(reading_asynchronously(direct.fileno(), 4 * KIB, [0]))
             os.posix_fadvise(file.fileno(), 2 * MIB, 4 * KIB, os.POSIX_FADV_WILLNEED)
         with unless_stale():
             assert os.pread(file.fileno(), 4 * KIB, 2 * MIB) == b""

@@ -8,6 +8,7 @@
 
 #include "client/cli/doctor/doctor.h"
 #include "proto/base/arena.h"
+#include "proto/base/cgroup.h"
 #include "proto/base/cpus.h"
 #include "proto/base/sysfs.h"
 
@@ -163,7 +164,7 @@ static bool check_quota(const struct hierarchy *hierarchy, const char *group)
 		return true;
 	finding(WARNING, "cgroup",
 		"%s has a CPU quota; reads stall whenever this process has had %g cores' worth",
-		group, cpus_quota());
+		group, cgroup_cpu_quota());
 	remedy("echo %s > %s/%s  # in Kubernetes, drop the CPU limit", hierarchy->no_quota,
 	       quoted(group).text, hierarchy->quota);
 	return false;

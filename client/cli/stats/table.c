@@ -160,7 +160,7 @@ static void print_summary(const struct table *table, const struct figures *now,
 	if (now->known[METRIC_in_flight])
 		fprintf(table->output, ", %.0f reads in flight", values[METRIC_in_flight]);
 	if (now->known[METRIC_depth])
-		fprintf(table->output, " of %.0f", values[METRIC_depth]);
+		fprintf(table->output, ", depth %.0f", values[METRIC_depth]);
 	fputs("\nlatency", table->output);
 	for (size_t i = 0; i < ARRAY_SIZE(percentiles); i++)
 		fprintf(table->output, "%s %s %s", i ? "," : "", percentiles[i].name,

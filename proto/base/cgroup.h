@@ -1,0 +1,7 @@
+/* The tightest limits of this process's cgroups, of either version. Infinite without one. */
+#pragma once
+
+/* In cores. */
+double cgroup_cpu_quota(void);
+/* In bytes. */
+double cgroup_memory_limit(void);
