@@ -85,7 +85,9 @@ within a value. A _SIZE_ is bytes, or ends in K, M, G or T, which are powers of
 ## Speed
 
 *depth*=_N_
-	Most reads of up to 1 MiB in flight, for the whole mount. Default: 64.
+	Most reads of up to 1 MiB in flight, for the whole mount. Default: 64; for
+	a mount on rails of over 100 Gb/s, what they carry in 4 ms, up to 1024.
+	Unless it is given, a mount lets 20 or more small reads count as one.
 
 *readahead*=_SIZE_
 	Most that one stream reads ahead; 0 is off. By default it grows with need,
@@ -94,11 +96,13 @@ within a value. A _SIZE_ is bytes, or ends in K, M, G or T, which are powers of
 
 *memory*=_SIZE_
 	All data buffers. Default: 2M for each of *depth*, or what the memlock
-	limit allows.
+	limit allows. Fast rails raise it to an eighth of the machine's or the
+	cgroup's memory at most.
 
 *threads*=_N_, *cpus*=_LIST_, *poll*=_USEC_
 	Workers, their cores, and the longest that they spin before they sleep.
-	Default: from the machine.
+	Default: half of the usable cores, up to 8. A mount on fast rails takes up
+	to 32, on the NUMA nodes of their NICs. *stats* shows what was chosen.
 
 ## What a mount shows
 

@@ -13,7 +13,7 @@ static const struct command *const commands[] = {
 
 static const char options_help[] =
 	"Options for -o, separated by commas:\n"
-	"  depth=N             most reads of up to 1 MiB in flight (64)\n"
+	"  depth=N             most reads of up to 1 MiB in flight (64; more on fast rails)\n"
 	"  readahead=SIZE      most that one stream reads ahead; 0 is off (up to depth)\n"
 	"  memory=SIZE         all data buffers (2M for each of depth)\n"
 	"  threads=N, cpus=LIST, poll=USEC\n"

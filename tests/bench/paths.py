@@ -203,7 +203,8 @@ def lock_costs(arguments, scratch, key):
     def steady(session, words):
         """Without the opens and closes, which in a crowd would outnumber the reads."""
         with started([arguments.programs / "load", "--seconds", 1 + 2 * arguments.seconds,
-                      session.mountpoint / words[0], *words[1:]], stdout=subprocess.DEVNULL) as load:
+                      session.mountpoint / words[0], *words[1:]],
+                     stdout=subprocess.DEVNULL) as load:
             wait_for(lambda: snapshot()[0] or load.poll() is not None, "the crowd did not start")
             time.sleep(1)
             before = snapshot()
