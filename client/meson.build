@@ -71,12 +71,20 @@ mount_library = static_library('mount',
 
 mount = declare_dependency(link_with: mount_library, dependencies: [remote, figures, fuse])
 
-cli_sources = files(
+verdict_source = files('cli/check/verdict.c')
+cli_sources = verdict_source + files(
   'cli/bench/bench.c',
   'cli/bench/load.c',
   'cli/bench/report.c',
   'cli/cat.c',
   'cli/cat_output.c',
+  'cli/check/bytes.c',
+  'cli/check/check.c',
+  'cli/check/document.c',
+  'cli/check/mounted.c',
+  'cli/check/print.c',
+  'cli/check/samples.c',
+  'cli/check/speeds.c',
   'cli/doctor/doctor.c',
   'cli/doctor/devices.c',
   'cli/doctor/rdma.c',

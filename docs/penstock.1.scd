@@ -42,6 +42,15 @@ path within one. _HOST_ is a name, an IPv4 address or [_IPv6_].
 	Checks this host, and the way to a server, for what makes Penstock slow or
 	fail, and prints the command that fixes each finding.
 
+*check* _HOST_:/[_PATH_]... [*--seconds* _SECS_] [*--link-speed* _MBITS_] [*--json*] [*--output* _FILE_]
+	Checks the bytes, then times the link, the drives, the library and a
+	temporary mount, each for *--seconds* (5), and names the first that reaches
+	less than 85% of what those before it allow. The link is held against
+	*--link-speed*, in Mb/s, by default the speed of this host's NICs. It reads
+	up to 32 drives and files: those in each source, and a large file from each
+	directory there. *--output* also writes the report to _FILE_; *--json* then
+	applies to that file alone. It loads the server fully.
+
 *keygen* _FILE_
 	Writes a new key. It never overwrites.
 
@@ -130,7 +139,8 @@ within a value. A _SIZE_ is bytes, or ends in K, M, G or T, which are powers of
 
 # EXIT STATUS
 
-0 done, 1 failed, 2 wrong usage.
+0 done, 1 failed, 2 wrong usage. *check* also gives 3 if a stage falls short,
+and 4 if bytes were wrong or damaged.
 
 # SEE ALSO
 

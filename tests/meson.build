@@ -50,6 +50,7 @@ unit_tests = {
   'spool': proto,
   'table': mount,
   'tally': proto,
+  'verdict': declare_dependency(sources: verdict_source, dependencies: proto),
   'window': mount,
   'wire': proto,
 }

@@ -11,6 +11,7 @@
 struct invocation {
 	struct options options; /* from -o */
 	void *flags;            /* the command's own: its defaults, and then from its table */
+	char **arguments;       /* all, from the command's name to a NULL */
 	char **operands;
 	unsigned operand_count;
 };
@@ -35,5 +36,5 @@ struct command {
 	int (*run)(struct invocation *invocation, struct failure *failure);
 };
 
-extern const struct command bench_command, cat_command, doctor_command, keygen_command, ls_command,
-	mount_command, stats_command;
+extern const struct command bench_command, cat_command, check_command, doctor_command,
+	keygen_command, ls_command, mount_command, stats_command;

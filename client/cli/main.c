@@ -7,8 +7,8 @@
 #define FLAGS_MAX 16
 
 static const struct command *const commands[] = {
-	&mount_command, &cat_command,    &ls_command,     &bench_command,
-	&stats_command, &doctor_command, &keygen_command,
+	&mount_command, &cat_command,    &ls_command,    &bench_command,
+	&stats_command, &doctor_command, &check_command, &keygen_command,
 };
 
 static const char options_help[] =
@@ -99,6 +99,7 @@ static int invoke(const struct command *command, int count, char **arguments,
 		memcpy(invocation.flags, command->defaults, command->flags_size);
 	options_init(&invocation.options);
 	status = parse_flags(command, count, arguments, &invocation, failure);
+	invocation.arguments = arguments;
 	invocation.operands = arguments + optind;
 	invocation.operand_count = count - optind;
 

@@ -16,7 +16,7 @@ _penstock() {
 		compopt -o nospace 2>/dev/null
 	elif [[ $2 == -* ]]; then
 		words=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null |
-			awk '$1 == "penstock"' | grep -oE -- '--?[a-z]+')
+			awk '$1 == "penstock"' | grep -oE -- '--?[a-z][a-z-]*')
 	fi
 	mapfile -t COMPREPLY < <(compgen -P "$before" -W "$words" -- "$partial")
 }

@@ -28,9 +28,27 @@ bool source_same_host(const char *one, const char *other)
 	return host_length(one) == host_length(other) && !memcmp(one, other, host_length(one));
 }
 
+int sources_check_one_host(const struct invocation *invocation, struct failure *failure)
+{
+	int error = sources_check(invocation, failure);
+
+	for (unsigned i = 1; i < invocation->operand_count && !error; i++) {
+		if (!source_same_host(invocation->operands[0], invocation->operands[i]))
+			error = fail(failure, -EINVAL,
+				     "the sources are on different hosts; run one %s for each",
+				     invocation->arguments[0]);
+	}
+	return error;
+}
+
+char *source_root(const char *source)
+{
+	return strndup(source, host_length(source));
+}
+
 int source_connect(const char *source, const struct options *options, struct penstock **server)
 {
-	char *root = strndup(source, host_length(source));
+	char *root = source_root(source);
 	int error = root ? library_connect(root, options, server)
 			 : library_fail(-ENOMEM, "out of memory");
 

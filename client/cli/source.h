@@ -6,7 +6,10 @@
 
 /* Whether every operand is one. */
 int sources_check(const struct invocation *invocation, struct failure *failure);
+int sources_check_one_host(const struct invocation *invocation, struct failure *failure);
 
+/* Allocated: the source of all exports on the same host. */
+char *source_root(const char *source);
 const char *source_path(const char *source);
 bool source_same_host(const char *one, const char *other);
 

@@ -1,10 +1,13 @@
 """What a real fabric brings and Soft-RoCE alone does not. support/fabric_faults.c plays it."""
 
+import json
+
 import pytest
 
 from support.data import assert_pattern, read_range, write_pattern
 from support.machine import MIB, PATIENCE, REPOSITORY
 from support.processes import run
+from support.reading import arguments
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.guest
@@ -126,3 +129,15 @@ def test_the_listener_follows_a_bond_that_fails_over(rig, image):
     wait_until_served(server, 1)
     assert "failed over" in server.log()
     assert_reads(rig.mount(server, transport="rdma", threads=1))
+
+
+@pytest.mark.one_kernel
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("write, finding", [
+    (1, "failed their checksum: 1"), (2, "when read by the library over RDMA")])
+def test_check_finds_a_bit_that_flips_on_the_way(rig, faults, image, write, finding):
+    """The first read has a checksum, and the second, as usual over RDMA, has none."""
+    server = rig.serve(image, env=faults(DAMAGE_WRITE=write))
+    result = rig.run("penstock", "check", *arguments(rig, server, "/", depth=4), "--seconds", 0.02,
+                     "--json", timeout=3 * PATIENCE)
+    assert result.returncode == 4 and finding in json.loads(result.stdout)["summary"]

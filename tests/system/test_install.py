@@ -71,6 +71,7 @@ def test_help_versions_and_manual_pages(machine):
 
 @pytest.mark.parametrize("line, expected", [
     ("penstock ke", "keygen"), ("penstock cat --of", "--offset"), ("penstockd --con", "--config"),
+    ("penstock check --li", "--link-speed"),
     ("penstock mount -o depth=8,imm", "depth=8,immutable"), ("penstockd --transport r", "rdma")])
 def test_completion(machine, line, expected):
     assert expected == machine.run("""

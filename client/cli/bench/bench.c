@@ -3,11 +3,8 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <stdio.h>
 #include <sys/stat.h>
-
-#include "proto/base/cpus.h"
 
 #define STEPS_MAX 11 /* 1 to DEPTH_MAX, doubling */
 #define TARGETS_MAX 1024
@@ -20,7 +17,7 @@ struct flags {
 struct bench {
 	const struct flags *flags;
 	struct load load;
-	struct target targets[TARGETS_MAX];
+	struct load_target targets[TARGETS_MAX];
 	const char *directory; /* that is being searched for targets */
 	struct step steps[STEPS_MAX];
 	unsigned step_count;
@@ -28,7 +25,7 @@ struct bench {
 
 static int add_target(struct bench *bench, const char *path)
 {
-	struct target *target = &bench->targets[bench->load.target_count];
+	struct load_target *target = &bench->targets[bench->load.target_count];
 	struct penstock_attributes attributes;
 	int error;
 
@@ -118,41 +115,6 @@ static int make_room(struct bench *bench)
 	return error;
 }
 
-static int read_clocks(struct penstock *server, uint64_t *client_cpu, uint64_t *server_cpu)
-{
-	json_object *document;
-	char *text;
-	int error = library_report(server, &text);
-
-	if (error)
-		return error;
-	*client_cpu = cpus_time_used();
-	document = json_tokener_parse(text);
-	/* An export's own key is not told, and gets 0. */
-	*server_cpu = json_object_get_uint64(json_object_object_get(document, "cpu_nanoseconds"));
-	json_object_put(document);
-	free(text);
-	return error;
-}
-
-static int measure(struct bench *bench, struct step *step)
-{
-	struct load *load = &bench->load;
-	uint64_t client_cpu = 0, server_cpu = 0;
-	/* First untimed, so that windows have opened and both ends are awake. */
-	int error = load_run(load, bench->flags->duration / 10, step);
-
-	error = error ?: read_clocks(load->server, &client_cpu, &server_cpu);
-	error = error ?: load_run(load, bench->flags->duration, step);
-	error = error ?: read_clocks(load->server, &step->client_cpu, &step->server_cpu);
-	if (!error && step->server_cpu < server_cpu)
-		return library_fail(-ESTALE,
-				    "the server has restarted during the run; run it again");
-	step->client_cpu -= client_cpu;
-	step->server_cpu -= server_cpu;
-	return error;
-}
-
 static int sweep(struct bench *bench)
 {
 	bool table = !bench->flags->json;
@@ -161,7 +123,7 @@ static int sweep(struct bench *bench)
 	if (table)
 		report_heading(&bench->load);
 	for (unsigned i = 0; i < bench->step_count; i++) {
-		int error = measure(bench, &bench->steps[i]);
+		int error = load_measure(&bench->load, bench->flags->duration, &bench->steps[i]);
 
 		if (error)
 			return error;
@@ -209,13 +171,8 @@ static int run(struct invocation *invocation, struct failure *failure)
 			  .pattern = flags->pattern },
 	};
 
-	if (sources_check(invocation, failure))
+	if (sources_check_one_host(invocation, failure))
 		return EXIT_USAGE;
-	for (unsigned i = 1; i < invocation->operand_count; i++) {
-		if (!source_same_host(invocation->operands[0], invocation->operands[i]))
-			return fail(failure, EXIT_USAGE,
-				    "the sources are on different hosts; run one bench for each");
-	}
 	if (!flags->duration)
 		return fail(failure, EXIT_USAGE, "bad seconds: give more than 0");
 	if (options->depth * pieces_of(flags->block) > DEPTH_MAX)

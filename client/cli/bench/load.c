@@ -1,5 +1,6 @@
 /* Keeps a number of reads in flight, on one thread or several, and times each of them. */
 #include <errno.h>
+#include <json-c/json.h>
 #include <math.h>
 
 #include "client/cli/bench/bench.h"
@@ -64,7 +65,7 @@ static struct penstock_read next_read(struct runner *runner, unsigned slot, uint
 {
 	struct load *load = runner->load;
 	uint64_t number = load->pattern == PATTERN_RANDOM ? draw(runner) : load->cursor++;
-	const struct target *target = &load->targets[number % load->target_count];
+	const struct load_target *target = &load->targets[number % load->target_count];
 
 	runner->submitted_at[slot] = now;
 	return (struct penstock_read){
@@ -80,10 +81,11 @@ static int count_read(struct runner *runner, const struct penstock_completion *c
 		      uint64_t now)
 {
 	uint64_t latency = now - runner->submitted_at[completion->tag];
+	bool unsent = runner->load->targets->file->flags & WIRE_UNSENT;
 
 	if (completion->result < 0)
 		return (int)completion->result;
-	if ((uint64_t)completion->result < runner->load->block)
+	if ((uint64_t)completion->result < runner->load->block && !unsent)
 		return library_fail(-ENODATA, "a file has shrunk during the run; run it again");
 	runner->score.reads++;
 	runner->score.total_latency += latency;
@@ -118,6 +120,9 @@ static void *keep_reading(void *argument)
 	}
 	runner->error = error;
 	runner->failure = library_failure;
+	/* After an error: the next run must not reap what this one began. */
+	while (penstock_reap(runner->queue, completions, DEPTH_MAX, -1) > 0)
+		;
 	return NULL;
 }
 
@@ -178,6 +183,55 @@ int load_run(struct load *load, uint64_t duration, struct step *step)
 	step->elapsed = clock_now() - began;
 	if (!error)
 		summarize(load, count, step);
+	return error;
+}
+
+struct faults load_faults(const struct load *load)
+{
+	struct faults faults = {};
+
+	for (unsigned i = 0; i < load->runner_count && load->runners[i].queue; i++) {
+		struct client_counters *counters = &load->runners[i].queue->core->counters;
+
+		faults.damaged += counter_get(&counters->checksum_errors);
+		faults.resends += counter_get(&counters->resends);
+	}
+	return faults;
+}
+
+static int read_clocks(struct penstock *server, uint64_t *client_cpu, uint64_t *server_cpu)
+{
+	json_object *document;
+	char *text;
+	int error = library_report(server, &text);
+
+	if (error)
+		return error;
+	*client_cpu = cpus_time_used();
+	document = json_tokener_parse(text);
+	/* An export's own key is not told, and gets 0. */
+	*server_cpu = json_object_get_uint64(json_object_object_get(document, "cpu_nanoseconds"));
+	json_object_put(document);
+	free(text);
+	return error;
+}
+
+int load_measure(struct load *load, uint64_t duration, struct step *step)
+{
+	uint64_t client_cpu = 0, server_cpu = 0;
+	/* First untimed, so that windows have opened and both ends are awake. */
+	int error = load_run(load, duration / 10, step);
+	uint64_t resends = load_faults(load).resends;
+
+	error = error ?: read_clocks(load->server, &client_cpu, &server_cpu);
+	error = error ?: load_run(load, duration, step);
+	error = error ?: read_clocks(load->server, &step->client_cpu, &step->server_cpu);
+	if (!error && step->server_cpu < server_cpu)
+		return library_fail(-ESTALE,
+				    "the server has restarted during the run; run it again");
+	step->client_cpu -= client_cpu;
+	step->server_cpu -= server_cpu;
+	step->resends = load_faults(load).resends - resends;
 	return error;
 }
 

@@ -19,7 +19,7 @@ static double per_second(const struct step *step, uint64_t amount)
 
 static double rate(const struct step *step)
 {
-	return per_second(step, step->bytes) / GIB;
+	return step_rate(step) / GIB;
 }
 
 static double milliseconds_per_gib(const struct step *step, uint64_t cpu)
@@ -84,7 +84,7 @@ static void add_count(json_object *object, const char *name, uint64_t value)
 	json_object_object_add(object, name, json_object_new_uint64(value));
 }
 
-static void add_figure(json_object *object, const char *name, double value)
+void report_add_figure(json_object *object, const char *name, double value)
 {
 	char text[32];
 
@@ -102,13 +102,13 @@ static json_object *describe_step(const struct step *step)
 	add_count(object, "depth", step->depth);
 	add_count(object, "reads", step->reads);
 	add_count(object, "bytes", step->bytes);
-	add_figure(object, "seconds", (double)step->elapsed / SECOND);
-	add_figure(object, "gib_per_second", rate(step));
+	report_add_figure(object, "seconds", (double)step->elapsed / SECOND);
+	report_add_figure(object, "gib_per_second", rate(step));
 	for (unsigned i = 0; i < LATENCIES; i++)
-		add_figure(latency, latency_names[i], step->latencies[i] / MICROSECOND);
+		report_add_figure(latency, latency_names[i], step->latencies[i] / MICROSECOND);
 	json_object_object_add(object, "latency_us", latency);
-	add_figure(cpu, "client", milliseconds_per_gib(step, step->client_cpu));
-	add_figure(cpu, "server", milliseconds_per_gib(step, step->server_cpu));
+	report_add_figure(cpu, "client", milliseconds_per_gib(step, step->client_cpu));
+	report_add_figure(cpu, "server", milliseconds_per_gib(step, step->server_cpu));
 	json_object_object_add(object, "cpu_ms_per_gib", cpu);
 	return object;
 }
@@ -127,7 +127,7 @@ void report_json(const struct load *load, const struct step *steps, unsigned cou
 	for (unsigned i = 0; i < count; i++)
 		json_object_array_add(list, describe_step(&steps[i]));
 	json_object_object_add(document, "steps", list);
-	add_figure(document, "peak_gib_per_second", peak_rate(steps, count));
+	report_add_figure(document, "peak_gib_per_second", peak_rate(steps, count));
 	add_count(document, "smallest_depth_at_peak", first_at_peak(steps, count)->depth);
 	puts(json_object_to_json_string_ext(document, JSON_C_TO_STRING_PLAIN));
 	json_object_put(document);

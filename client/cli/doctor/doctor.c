@@ -10,6 +10,7 @@
 #define LINE_SIZE 2048
 #define PLAIN_IN_SHELL "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_"
 
+static FILE *output;
 static unsigned counts[FAILURE + 1];
 
 static void print_rest(const char *format, va_list arguments)
@@ -19,8 +20,8 @@ static void print_rest(const char *format, va_list arguments)
 	/* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): false, in a file built twice */
 	vsnprintf(text, sizeof(text), format, arguments);
 	text_escape(escaped, sizeof(escaped), text, true);
-	puts(escaped);
-	fflush(stdout);
+	fprintf(output, "%s\n", escaped);
+	fflush(output);
 }
 
 void finding(enum verdict verdict, const char *topic, const char *format, ...)
@@ -29,7 +30,7 @@ void finding(enum verdict verdict, const char *topic, const char *format, ...)
 	va_list arguments;
 
 	counts[verdict]++;
-	printf("%-4s  %-10s  ", names[verdict], topic);
+	fprintf(output, "%-4s  %-10s  ", names[verdict], topic);
 	va_start(arguments, format);
 	print_rest(format, arguments);
 	va_end(arguments);
@@ -39,34 +40,58 @@ void remedy(const char *format, ...)
 {
 	va_list arguments;
 
-	printf("%16s  ", "fix:");
+	fprintf(output, "%16s  ", "fix:");
 	va_start(arguments, format);
 	print_rest(format, arguments);
 	va_end(arguments);
+}
+
+/* Only $'...' can hold an escape, so only it survives being printed. */
+static struct word quoted_with_escapes(const char *escaped)
+{
+	struct word word = { "$'" };
+	char *end = word.text + strlen(word.text);
+
+	for (; *escaped && end < word.text + sizeof(word.text) - sizeof("\\''"); escaped++)
+		end += sprintf(end, *escaped == '\'' ? "\\%c" : "%c", *escaped);
+	stpcpy(end, "'");
+	return word;
 }
 
 struct word quoted(const char *text)
 {
 	const char *quote = *text && !text[strspn(text, PLAIN_IN_SHELL)] ? "" : "'";
 	struct word word;
-	char *end = stpcpy(word.text, quote);
+	char *end;
 
+	text_escape(word.text, sizeof(word.text), text, true);
+	if (strcmp(word.text, text) != 0) {
+		text_escape(word.text, sizeof(word.text), text, false);
+		return quoted_with_escapes(word.text);
+	}
+	end = stpcpy(word.text, quote);
 	for (; *text && end < word.text + sizeof(word.text) - sizeof("'\\'''"); text++)
 		end += sprintf(end, *text == '\'' ? "'\\%c'" : "%c", *text);
 	stpcpy(end, quote);
 	return word;
 }
 
+void doctor_examine(FILE *stream, const char *source, struct options *options)
+{
+	output = stream;
+	check_rdma(options);
+	check_devices();
+	check_system(options, source);
+	if (source)
+		check_server(source, options);
+}
+
 static int run(struct invocation *invocation, struct failure *failure)
 {
 	if (sources_check(invocation, failure))
 		return EXIT_USAGE;
-	check_rdma(&invocation->options);
-	check_devices();
-	check_system(&invocation->options, invocation->operand_count);
-	if (invocation->operand_count)
-		check_server(invocation->operands[0], &invocation->options);
-
+	doctor_examine(stdout, invocation->operand_count ? invocation->operands[0] : NULL,
+		       &invocation->options);
 	printf("\n%u ok, %u to look at, %u failed\n", counts[FINE], counts[WARNING],
 	       counts[FAILURE]);
 	failure->text[0] = '\0';

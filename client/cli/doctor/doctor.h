@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits.h>
+#include <stdio.h>
 
 #include "client/cli/command.h"
 #include "proto/base/sysfs.h"
@@ -24,6 +25,9 @@ struct word {
 
 /* @text as one word of a remedy. */
 struct word quoted(const char *text);
+
+/* Runs all checks. @source may be NULL. */
+void doctor_examine(FILE *stream, const char *source, struct options *options);
 
 void check_rdma(const struct options *options);
 void check_devices(void);

@@ -66,3 +66,30 @@ int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 		fputs("fault: wrote early\n", stderr);
 	return 0;
 }
+
+static int (*provider_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+
+static int post_damaged(struct ibv_qp *pair, struct ibv_send_wr *chain,
+			struct ibv_send_wr **refused)
+{
+	static _Atomic long writes;
+
+	for (const struct ibv_send_wr *request = chain; request; request = request->next) {
+		if (request->opcode == IBV_WR_RDMA_WRITE &&
+		    ++writes == strtol(getenv("DAMAGE_WRITE") ?: "", NULL, 10))
+			*(char *)(uintptr_t)request->sg_list->addr ^= 1;
+	}
+	return provider_post_send(pair, chain, refused);
+}
+
+/* DAMAGE_WRITE=N: flips a bit in the Nth RDMA WRITE. Posting is inline, through this table. */
+int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	struct ibv_context_ops *operations = &id->verbs->ops;
+
+	if (getenv("DAMAGE_WRITE") && operations->post_send != post_damaged) {
+		provider_post_send = operations->post_send;
+		operations->post_send = post_damaged;
+	}
+	return ORIGINAL(rdma_create_qp)(id, pd, qp_init_attr);
+}
