@@ -16,7 +16,7 @@ declare -A groups=(
 	[cluster]="slurmctld slurmd slurm-client munge podman buildah crun mmdebstrap rpm openssl"
 	[lint]="clang-format clang-tidy shellcheck flake8 mypy"
 	[bench]="build-essential python3 iproute2 fuse3 nbdkit libnbd-bin sshfs openssh-sftp-server
-		socat iperf3 rclone perftest nvme-cli nfs-kernel-server e2fsprogs"
+		fio socat iperf3 rclone perftest nvme-cli nfs-kernel-server e2fsprogs"
 )
 
 usage() {

@@ -1,8 +1,9 @@
 /*
  * What the client's path is compared with: a file system whose reads are all answered from the same
  * huge page. It has a direct_io file, "drive", and for any name that starts with a size, a file of
- * that size that goes through the page cache. It ends when it is unmounted.
+ * that size that stays in the page cache. Any other name is a folder. It ends when it is unmounted.
  */
+#include <ctype.h>
 #include <err.h>
 #include <errno.h>
 #include <fuse_lowlevel.h>
@@ -11,8 +12,9 @@
 #include <string.h>
 
 #include "proto/base/arena.h"
+#include "proto/base/hash.h"
 
-/* A file's inode number is its size. */
+/* A file's inode number is its size. Those of folders lie above the drive's. */
 #define DRIVE_INODE (1024 * GIB)
 #define TRUSTED_SECONDS 3600
 
@@ -20,16 +22,24 @@ static struct arena memory;
 
 static struct stat attributes_of(fuse_ino_t inode)
 {
-	if (inode != FUSE_ROOT_ID)
+	if (inode != FUSE_ROOT_ID && inode <= DRIVE_INODE)
 		return (struct stat){ .st_ino = inode,
 				      .st_mode = S_IFREG | 0400,
 				      .st_size = (off_t)inode };
 	return (struct stat){ .st_ino = inode, .st_mode = S_IFDIR | 0500 };
 }
 
+static fuse_ino_t inode_of(fuse_ino_t parent, const char *name)
+{
+	if (isdigit(*name))
+		return strtoull(name, NULL, 10);
+	return strcmp(name, "drive") ? hash64(parent, name, strlen(name)) | 2 * DRIVE_INODE
+				     : DRIVE_INODE;
+}
+
 static void look_up(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-	fuse_ino_t inode = strcmp(name, "drive") ? strtoull(name, NULL, 10) : DRIVE_INODE;
+	fuse_ino_t inode = inode_of(parent, name);
 	struct fuse_entry_param entry = {
 		.ino = inode,
 		.attr = attributes_of(inode),
@@ -53,6 +63,7 @@ static void get_attributes(fuse_req_t request, fuse_ino_t inode, struct fuse_fil
 static void open_file(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
 	info->direct_io = inode == DRIVE_INODE;
+	info->keep_cache = true;
 	fuse_reply_open(request, info);
 }
 

@@ -5,6 +5,7 @@ path of the drive, for "tree" the path of the tree. For a kind without a mount, 
 returns a function that does one transfer and gives a Sample.
 """
 import itertools
+import json
 import os
 import shlex
 from dataclasses import dataclass
@@ -16,8 +17,8 @@ from data import MIB
 from machine import rdma_listens, run, set_read_ahead, tcp_listens, wait_for
 from workloads import Sample
 
-LOOPBACK = "127.0.0.1"
 NFS_RDMA_PORT = 20049
+BARE_FUSE = "tests/bench/bare-fuse"  # in a build folder
 TUNED_READ_AHEAD = 4096  # KiB
 ports = itertools.count(21000)
 
@@ -29,7 +30,8 @@ class Contender:
     family: str
     kinds: tuple
     start: Callable
-    role: str = "peer"  # or "product", or "reference": shown, but not compared with
+    role: str = "peer"  # or "product", or "reference": compared with only if a row says so
+    has_the_data: bool = True
 
 
 def rdma_address():
@@ -45,23 +47,33 @@ def mounted_tree(session, kind, tuned):
 
 def serve(session, build, transport, server_arguments, export, feeder=()):
     """Starts penstockd. Returns its address, and the options that reach it."""
-    address = rdma_address() if transport == "rdma" else LOOPBACK
+    bound, dialled = [rdma_address()] * 2 if transport == "rdma" else (session.bound,
+                                                                       session.dialled)
     port = next(ports)
     listens = rdma_listens if transport == "rdma" else tcp_listens
     key = session.mountpoint.with_suffix(".key")
     run(build / "penstock", "keygen", key)
     session.callback(key.unlink)
-    session.daemon(*feeder, build / "penstockd", "--listen", address, "--port", port, "--key", key,
-                   *shlex.split(server_arguments), export, ready=partial(listens, port))
-    return address, f"port={port},key={key},transport={transport}"
+    session.daemon(*feeder, build / "penstockd", "--listen", bound, "--port", port, "--key", key,
+                   *["--alias", dialled] * (dialled != bound), *shlex.split(server_arguments),
+                   export, ready=partial(listens, port))
+    return dialled, f"port={port},key={key},transport={transport}"
 
 
 def penstock(session, data, kind, build, transport, options, server_arguments):
     address, reach = serve(session, build, transport, server_arguments,
                            f"{kind}={getattr(data, kind)}")
     session.fuse(build / "penstock", "mount", f"{address}:/", session.mountpoint, "-f", "-o",
-                 f"{reach},{options}".rstrip(","))
+                 ",".join(filter(None, [reach, session.options, options])))
+    session.counters = lambda: json.loads(run(build / "penstock", "stats", session.mountpoint,
+                                              "--json"))["counters"]
     return session.mountpoint / kind
+
+
+def bare_fuse(session, data, kind, build):
+    """It makes up its files, so it needs no server."""
+    session.fuse(build / BARE_FUSE, 1, session.mountpoint)
+    return session.mountpoint
 
 
 def local(session, data, kind):
@@ -70,9 +82,9 @@ def local(session, data, kind):
 
 def nbdkit(session, data):
     port = next(ports)
-    session.daemon("nbdkit", "-f", "-r", "-i", LOOPBACK, "-p", port, "file", data.drive,
+    session.daemon("nbdkit", "-f", "-r", "-i", session.bound, "-p", port, "file", data.drive,
                    ready=partial(tcp_listens, port))
-    return f"nbd://{LOOPBACK}:{port}"
+    return f"nbd://{session.dialled}:{port}"
 
 
 def nbdfuse(session, data, kind, tuned):
@@ -83,9 +95,9 @@ def nbdfuse(session, data, kind, tuned):
 def sshfs(session, data, kind, tuned):
     """Straight to sftp-server, with no encryption to slow it."""
     port = next(ports)
-    session.daemon("socat", f"TCP-LISTEN:{port},bind={LOOPBACK},fork,nodelay",
+    session.daemon("socat", f"TCP-LISTEN:{port},bind={session.bound},fork,nodelay",
                    "EXEC:/usr/lib/openssh/sftp-server -R,nofork", ready=partial(tcp_listens, port))
-    session.fuse("sshfs", "-f", f"{LOOPBACK}:{data.tree}", session.mountpoint, "-o",
+    session.fuse("sshfs", "-f", f"{session.dialled}:{data.tree}", session.mountpoint, "-o",
                  f"ro,directport={port},max_conns={2 if tuned else 1}")
     return mounted_tree(session, kind, tuned)
 
@@ -95,10 +107,10 @@ def rclone(session, data, kind):
     slows it many times over."""
     port = next(ports)
     program = "rclone", "--config", "", "--read-only", "--no-checksum"
-    session.daemon(*program, "serve", "http", "--addr", f"{LOOPBACK}:{port}", data.tree,
-                   ready=partial(tcp_listens, port))
-    session.fuse(*program, "mount", "--http-url", f"http://{LOOPBACK}:{port}", ":http:",
-                 session.mountpoint)
+    session.daemon(*program, "serve", "http", "--copy-links", "--addr", f"{session.bound}:{port}",
+                   data.tree, ready=partial(tcp_listens, port))
+    session.fuse(*program, "mount", "--file-perms", "0777", "--http-url",
+                 f"http://{session.dialled}:{port}", ":http:", session.mountpoint)
     return mounted_tree(session, kind, tuned=False)
 
 
@@ -167,13 +179,18 @@ def peer(family, kinds, start):
 
 
 BOTH = "drive", "tree"
-LOCAL = Contender("local", "local", BOTH, local, "reference")
 PEERS = {
     "tcp": [*peer("nbdfuse", ("drive",), nbdfuse), *peer("sshfs", BOTH, sshfs),
             Contender("rclone", "rclone", ("tree",), rclone)],
     "rdma": [*peer("nvme-of", ("drive",), nvme_over_fabrics), *peer("nfs", BOTH, nfs_over_rdma),
              Contender("ib_write_bw", "ib_write_bw", ("wire",), ib_write_bw)],
 }
+
+
+def references(build):
+    return [Contender("local", "local", BOTH, local, "reference"),
+            Contender("bare-fuse", "bare-fuse", ("tree",), partial(bare_fuse, build=build),
+                      "reference", has_the_data=False)]
 
 
 def products(transport, builds, option_sets, server_arguments, kinds=BOTH, start=penstock):

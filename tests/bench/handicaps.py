@@ -1,4 +1,4 @@
-"""Contenders under a handicap: a server 1 ms away, or a mount made by a user who is not root."""
+"""Handicaps: a server 1 ms away, little memory, or a mount made by a user who is not root."""
 import itertools
 import os
 import shutil
@@ -12,12 +12,12 @@ from contenders import peer, serve
 from machine import AS_NOBODY, NOBODY, Session, run
 
 ROUND_TRIP_MICROSECONDS = 1000
+MEMORY_ALLOWED = 256 << 20
 hosts = itertools.cycle(range(1, 250, 2))
 
 
-def long_wire(session, narrow):
-    """Returns an address of this host, and one by which it is a round trip away. Unless it is
-    `narrow`, the processors set its rate."""
+def long_wire(session, narrow=False):
+    """Puts the server a round trip away. Unless it is `narrow`, the processors set the rate."""
     host = next(hosts)
     device, near, far = f"long{host}", f"192.0.2.{host}", f"192.0.2.{host + 1}"
     program = session.mountpoint.with_suffix(".delay")
@@ -29,7 +29,18 @@ def long_wire(session, narrow):
     if narrow:
         run("tc", "qdisc", "add", "dev", device, "root", "tbf", "rate", "10gbit", "burst", "1mb",
             "latency", "20ms")
-    return near, far
+    session.bound, session.dialled = near, far
+
+
+def little_memory(session):
+    """One limit for the mount and its readers, as in a container."""
+    root = Path("/sys/fs/cgroup")
+    is_unified = (root / "cgroup.controllers").exists()
+    group = (root if is_unified else root / "memory") / f"penstock-{os.getpid()}-{id(session)}"
+    contenders.configure(session, group, **{
+        "memory.max" if is_unified else "memory.limit_in_bytes": MEMORY_ALLOWED})
+    session.mounter = session.reader = ("sh", "-c", 'echo $$ >"$0" && exec "$@"',
+                                        group / "cgroup.procs")
 
 
 def without_privilege(session):
@@ -48,24 +59,16 @@ def without_privilege(session):
 
 def penstock(session, data, kind, build, transport, options, server_arguments):
     handicap, kind = kind.split("-")
-    export, program = f"{kind}={getattr(data, kind)}", build / "penstock"
     if handicap != "user":
-        near, address = long_wire(session, handicap == "narrow")
-        _, reach = serve(session, build, transport,
-                         f"--listen {near} --alias {address} {server_arguments}", export)
-    else:
-        without_privilege(session)
-        address, reach = serve(session, build, transport, server_arguments, export)
-        os.chown(session.mountpoint.with_suffix(".key"), NOBODY, NOBODY)
-        program = shutil.copy(program, session.mountpoint.with_suffix(".penstock"))
+        return contenders.penstock(session, data, kind, build, transport, options, server_arguments)
+    without_privilege(session)
+    address, reach = serve(session, build, transport, server_arguments,
+                           f"{kind}={getattr(data, kind)}")
+    os.chown(session.mountpoint.with_suffix(".key"), NOBODY, NOBODY)
+    program = shutil.copy(build / "penstock", session.mountpoint.with_suffix(".penstock"))
     session.fuse(program, "mount", f"{address}:/", session.mountpoint, "-f", "-o",
                  f"{reach},{options}".rstrip(","))
     return session.mountpoint / kind
-
-
-def far_iperf3(session, data, kind, tuned):
-    near, far = long_wire(session, kind == "narrow-drive")
-    return unmounted.iperf3(session, data, kind, tuned, near, far)
 
 
 def as_a_user(mount):
@@ -77,7 +80,6 @@ def as_a_user(mount):
     return replace(mount, kinds=tuple(f"user-{kind}" for kind in mount.kinds), start=start)
 
 
-FAR_KINDS = "far-drive", "narrow-drive"
-KINDS = *FAR_KINDS, "user-drive", "user-tree"
-PEERS = [*peer("iperf3", FAR_KINDS, far_iperf3),
+KINDS = "far-drive", "user-drive", "user-tree"
+PEERS = [*peer("iperf3", ("far-drive",), unmounted.iperf3),
          *(as_a_user(mount) for mount in contenders.PEERS["tcp"] if mount.name.endswith("-stock"))]

@@ -44,6 +44,8 @@ struct job {
 	double seconds;
 	int open_flags;
 	bool mapped;
+	bool advised;  /* the mapping gets MADV_SEQUENTIAL */
+	bool from_end; /* within a block: the first byte, then backward, as memcpy may go */
 	bool together; /* each reader reads all of the file, not a part of its own */
 	bool crowd;    /* the readers share one buffer, and start when all have opened the file */
 	pthread_barrier_t *start;
@@ -112,7 +114,7 @@ static void consume(const struct job *job, struct reader *reader, const unsigned
 	unsigned int sum = 0;
 
 	for (size_t at = 0; at < length; at += job->touch_step)
-		sum += data[at];
+		sum += data[job->from_end && at ? length - at : at];
 	reader->sum += sum;
 	reader->bytes += length;
 
@@ -165,6 +167,8 @@ static void read_blocks(const struct job *job, struct reader *reader, const uint
 	size_t steps = job->order == STRIDED ? share / STRIDE_BLOCKS : share;
 	const unsigned char *mapping = job->mapped ? map(size, PROT_READ, MAP_SHARED, file) : NULL;
 
+	if (job->advised && madvise((void *)mapping, size, MADV_SEQUENTIAL))
+		err(1, "madvise");
 	if (job->crowd) {
 		pthread_barrier_wait(job->start);
 		reader->deadline = now() + job->seconds;
@@ -271,7 +275,7 @@ static _Noreturn void usage(void)
 {
 	errx(2, "usage: load [--order ORDER] [--block BYTES] [--readers N] [--seconds TIME] "
 		"[--touch BYTES] [--together] [--crowd] [--direct] [--mmap] [--original PATH] "
-		"FILE | FOLDER NAME...");
+		"[--advise] [--from-end] FILE | FOLDER NAME...");
 }
 
 static enum order parse_order(const char *name)
@@ -295,6 +299,8 @@ int main(int argc, char **argv)
 		{ "crowd", no_argument, NULL, 'w' },
 		{ "direct", no_argument, NULL, 'd' },
 		{ "mmap", no_argument, NULL, 'm' },
+		{ "advise", no_argument, NULL, 'v' },
+		{ "from-end", no_argument, NULL, 'e' },
 		{ NULL, 0, NULL, 0 },
 	};
 	struct job job = { .block = 1 << 20, .touch_step = CACHE_LINE, .readers = 1, .seconds = 1 };
@@ -331,6 +337,12 @@ int main(int argc, char **argv)
 			break;
 		case 'm':
 			job.mapped = true;
+			break;
+		case 'v':
+			job.advised = true;
+			break;
+		case 'e':
+			job.from_end = true;
 			break;
 		default:
 			usage();

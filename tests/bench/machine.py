@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 PATIENCE = 120  # seconds, for any one command
+LOOPBACK = "127.0.0.1"
 NOBODY = 65534
 AS_NOBODY = f"setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups --pdeathsig=keep".split()
 
@@ -103,7 +104,10 @@ class Session(contextlib.ExitStack):
         self.mountpoint.mkdir()
         self.callback(self.mountpoint.rmdir)
         self.daemons = set()
-        self.mounter = ()  # the command that FUSE daemons are run through
+        self.mounter = self.reader = ()  # the commands that FUSE daemons and loads are run through
+        self.bound = self.dialled = LOOPBACK  # the server's address, as each end knows it
+        self.options = ""  # more for a mount of Penstock
+        self.counters = dict  # gives those of a mount of Penstock
 
     def daemon(self, *command, ready):
         """Starts a process that lasts for the session, and waits until ready() holds."""

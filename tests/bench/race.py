@@ -10,7 +10,7 @@ from contenders import Contender
 from data import Data
 from machine import Failure, Session
 from rows import Row
-from workloads import Trial
+from workloads import Sample, Trial
 
 HEATS = 2
 CLEAR_LEAD = 1.2
@@ -20,6 +20,7 @@ CLEAR_LEAD = 1.2
 class Entry:
     contender: Contender
     figures: list = field(default_factory=list)
+    last: Optional[Sample] = None
     failure: Optional[str] = None
     trial: Optional[Trial] = None
 
@@ -40,16 +41,19 @@ class Race:
     data: Data
     scratch: Path
     load: Path
+    python: Path
     seconds: float
+    earlier: Optional["Race"] = None  # of the row that this one is held against
     entries: list = field(default_factory=list)
 
     def run(self, contenders, runs):
-        self.entries = [Entry(each) for each in contenders if self.row.kind in each.kinds]
+        self.entries = [Entry(each) for each in contenders if self.row.admits(each)]
         with contextlib.ExitStack() as self.sessions:
             for family in {entry.contender.family for entry in self.standing("peer")}:
                 self.choose_settings(family)
             for entry in self.standing():
-                self.attempt(entry, self.verify)
+                if entry.contender.has_the_data:
+                    self.attempt(entry, self.verify)
             for number in range(runs):
                 entries = self.standing()
                 for turn in range(len(entries)):
@@ -71,6 +75,14 @@ class Race:
         best = self.best_peer()
         return self.merit(entry) / self.merit(best) if best and not entry.failure else None
 
+    def ratio_to_yardstick(self, entry):
+        """How many times better than what the row is held against."""
+        name = entry.contender.name if self.earlier else self.row.against
+        for other in (self.earlier or self).standing():
+            if other.contender.name == name and not entry.failure:
+                return self.merit(entry) / self.merit(other)
+        return None
+
     def choose_settings(self, family):
         """Keeps a peer's best settings for this row. Heats count for nothing else."""
         def rivals():
@@ -91,7 +103,8 @@ class Race:
             self.entries.remove(entry)
 
     def measure(self, entry):
-        entry.figures.append(self.row.unit.of(self.row.workload.measure(entry.trial)))
+        entry.last = self.row.workload.measure(entry.trial)
+        entry.figures.append(self.row.unit.of(entry.last))
 
     def verify(self, entry):
         self.row.workload.verify(entry.trial)
@@ -111,11 +124,14 @@ class Race:
 
     def enter(self, entry):
         session = self.sessions.enter_context(Session(self.scratch))
+        session.options = self.row.options
+        for handicap in self.row.handicaps:
+            handicap(session)
         target = entry.contender.start(session, self.data, self.row.kind)
         if self.row.kind.endswith("tree"):
             target /= self.row.part
         entry.trial = Trial(session, target, self.data.tree / self.row.part, self.data.size,
-                            self.load, self.seconds)
+                            self.load, self.python, self.seconds)
 
     def leave(self, entry):
         if entry.trial:

@@ -9,6 +9,19 @@ def figure(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def counts(sample):
+    """What a mount of Penstock did for one run."""
+    def count(name, what):
+        each = f" ({figure(sample.counters[name] / sample.operations)} each)" \
+            if sample.operations > 1 else ""
+        return f"{sample.counters[name]:,} {what}{each}"
+
+    fetched = sample.counters["read_bytes"]
+    share = f" ({fetched / sample.bytes:.2f}x what was read)" if sample.bytes else ""
+    return (f"{count('requests', 'round trips')}, {count('fuse_requests', 'FUSE requests')}, "
+            f"{figure(fetched / 1e6)} MB fetched{share}")
+
+
 class Table:
     """Printed a line at a time, as races end."""
 
@@ -39,19 +52,30 @@ class Table:
 
     def add(self, race):
         cells = {self.column(entry.contender): self.cell(entry) for entry in race.entries}
-        verdict = " ".join(f"{ratio:5.2f}x" for entry in race.standing("product")
-                           if (ratio := race.ratio(entry)))
-        if verdict and self.goals and race.row.goal:
-            verdict += f" (goal {race.row.goal:g}x)"
-        self.line(race.row.title, race.backing, race.row.unit.name,
+        row, products = race.row, race.standing("product")
+
+        def ratios(of):
+            return " ".join(f"{ratio:5.2f}x" for entry in products if (ratio := of(entry)))
+
+        verdict, held = ratios(race.ratio), ratios(race.ratio_to_yardstick)
+        if held:
+            verdict += f"{';' * bool(verdict)} {held} {getattr(row.against, 'name', row.against)}"
+        if (held if row.against else verdict) and self.goals and row.goal:
+            verdict += f" (goal {row.goal:.2g}x)"
+        self.line(row.title, race.backing, row.unit.name,
                   [cells.get(name, "-") for name in self.columns], verdict)
+        for entry in products:
+            if entry.last.counters:
+                print(f"    {entry.contender.name}: {counts(entry.last)}",
+                      *[f"(goal: {row.aim})"] * bool(row.aim), flush=True)
 
 
 def describe(race, entry):
     if entry.failure:
         return {"failure": entry.failure}
     return {"role": entry.contender.role, "median": entry.median, "spread": entry.spread,
-            "runs": entry.figures, "ratio_to_best_peer": race.ratio(entry)}
+            "runs": entry.figures, "ratio_to_best_peer": race.ratio(entry),
+            "ratio_to_yardstick": race.ratio_to_yardstick(entry), "last_run": vars(entry.last)}
 
 
 def as_json(races, settings):

@@ -3,14 +3,25 @@
 
 Over TCP it needs root, and runs in network and mount namespaces of its own. With --rdma it runs in
 the QEMU guest, whose figures compare overheads and say nothing of real NICs.
+
+One row for Penstock alone takes seconds:
+
+    run.py --rows far-lmdb --contenders penstock --backings tmpfs --size 64 --runs 1 --keep \\
+        --environment DIR
+
+A row that is held against another row, the local files or bare FUSE brings that along. Below each
+row stand Penstock's round trips, FUSE requests and fetched bytes in the last run. "Each" is a
+sample, a read, a query, or a file that an import opens.
 """
 import argparse
 import contextlib
+import copy
 import os
 import shutil
 import signal
 import sys
 import tempfile
+import textwrap
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +32,7 @@ import report
 import unmounted
 from machine import Failure, run, started
 from race import Race
-from rows import GROUPS, ROWS
+from rows import GROUPS, ROWS, Row
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -44,8 +55,10 @@ def make_parser():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter,
         epilog="\n".join([
-            "rows:", *(f"  {row.name:22}{row.title}" for row in ROWS.values()),
-            "", "groups of rows:", "  " + " ".join(GROUPS), "", "contenders:", "  penstock local",
+            "rows:", *(f"  {row.name:24}{row.title}" for row in ROWS.values()),
+            "", "groups of rows:", textwrap.fill(" ".join(GROUPS), 98, initial_indent="  ",
+                                                 subsequent_indent="  ", break_on_hyphens=False),
+            "", "contenders:", "  penstock local bare-fuse",
             *("  " + " ".join({peer.name: 0 for peer in peers + unmounted.PEERS[transport]})
               for transport, peers in contenders.PEERS.items()),
             "  A peer's name alone, as in sshfs, runs heats to find its better settings."]))
@@ -62,6 +75,8 @@ def make_parser():
         help="longest run of rows that need not read everything (0.4)")
     add("--keep", action="store_true",
         help="reuse and keep penstock-bench-data in /dev/shm and the folder on disk")
+    add("--environment", type=lambda text: Path(text).resolve(), metavar="DIR",
+        help="for rows with libraries: micromamba create -p DIR -f tests/bench/environment.yml")
     add("--build", type=Path, action="append", metavar="DIR",
         help="Penstock's build folder (build); repeat to compare")
     add("-o", "--options", action="append", help="Penstock's mount options; repeat to compare")
@@ -94,20 +109,33 @@ def parse_arguments():
                             GROUPS | {name: [row] for name, row in ROWS.items()})
     if arguments.cpu:
         arguments.rows = [row.as_cost() for row in arguments.rows]
+    arguments.rows = list({each.name: each for row in arguments.rows for each in (row.against, row)
+                           if isinstance(each, Row)}.values())
+    arguments.python = arguments.environment and arguments.environment / "bin/python"
+    for row in arguments.rows:
+        if getattr(row.workload, "needs_libraries", False) and not (
+                arguments.python and arguments.python.exists()):
+            parser.error(f"the row {row.name} needs --environment, with a Python in it")
+        if row.handicaps and arguments.rdma:
+            parser.error(f"the row {row.name} does not run in the guest")
 
-    products = partial(contenders.products, transport, arguments.build or [ROOT / "build"],
-                       arguments.options or [""], arguments.server_arguments)
+    arguments.build = arguments.build or [ROOT / "build"]
+    references = contenders.references(arguments.build[0].resolve())
+    products = partial(contenders.products, transport, arguments.build, arguments.options or [""],
+                       arguments.server_arguments)
     usual = [*products(), *products(unmounted.KINDS, unmounted.penstock),
              *contenders.PEERS[transport], *unmounted.PEERS[transport]]
     if not arguments.rdma:
         usual += [*products(handicaps.KINDS, handicaps.penstock), *handicaps.PEERS]
     known = {}
-    for contender in [*usual, contenders.LOCAL]:
+    for contender in [*usual, *references]:
         for name in contender.family, contender.name:
             known.setdefault(name, []).append(contender)
     chosen = choose("contender", arguments.contenders, known) if arguments.contenders else usual
     arguments.contenders = [each for each in chosen
-                            if any(row.kind in each.kinds for row in arguments.rows)]
+                            if any(row.admits(each) for row in arguments.rows)]
+    arguments.yardsticks = [each for each in references if each not in chosen
+                            and any(row.against == each.name for row in arguments.rows)]
     if not arguments.contenders:
         parser.error("none of these contenders can run these rows")
     if not arguments.rdma and os.geteuid():
@@ -120,6 +148,8 @@ def launch(arguments):
     with tempfile.TemporaryDirectory(prefix="penstock-bench-", dir="/tmp") as folder:
         out = Path(folder)
         run("cc", "-O2", "-D_GNU_SOURCE", "-o", out / "load", HERE / "load.c")
+        if any(row.against == "bare-fuse" for row in arguments.rows):
+            run("ninja", "-C", arguments.build[0], contenders.BARE_FUSE)
         if arguments.rdma:  # either way, results come back through $PENSTOCK_GUEST_OUT
             place = [ROOT / "tests/guest/run.sh", "--kernel", arguments.kernel, "--out", out,
                      "--drive-size", f"{arguments.size}M", "--timeout", 7200]
@@ -136,26 +166,36 @@ def launch(arguments):
 
 def provide_data(arguments, backing, scratch):
     size = arguments.size * data.MIB
-    parts = {row.part for row in arguments.rows}
+    parts = {row.part for row in arguments.rows} - {data.ENVIRONMENT}
     if backing == "nvme":
-        return data.on_guest_drives(scratch, size, parts)
+        return data.on_guest_drives(scratch, size, parts, arguments.python)
     parent = Path("/dev/shm") if backing == "tmpfs" else arguments.disk.resolve()
-    return data.in_folder(parent, size, parts, arguments.keep)
+    return data.in_folder(parent, size, parts, arguments.python, arguments.keep)
+
+
+def run_row(arguments, row, backing, served, scratch, earlier):
+    if row.part == data.ENVIRONMENT:
+        served = copy.copy(served)
+        served.tree = arguments.environment
+    race = Race(row, backing, served, scratch, arguments.load, arguments.python, arguments.seconds,
+                next((each for each in reversed(earlier) if each.row == row.against), None))
+    race.run(arguments.contenders + [each for each in arguments.yardsticks
+                                     if each.name == row.against], arguments.runs)
+    return race
 
 
 def benchmark(arguments):
     run("ip", "link", "set", "lo", "up")
-    table = report.Table(arguments.rows, arguments.contenders, arguments.runs, not arguments.rdma)
+    table = report.Table(arguments.rows, arguments.contenders + arguments.yardsticks,
+                         arguments.runs, not arguments.rdma)
     races = []
     for backing in arguments.backings:
         with contextlib.ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory("", "penstock-bench-")))
             served = stack.enter_context(provide_data(arguments, backing, scratch))
             for row in arguments.rows:
-                race = Race(row, backing, served, scratch, arguments.load, arguments.seconds)
-                race.run(arguments.contenders, arguments.runs)
-                table.add(race)
-                races.append(race)
+                races.append(run_row(arguments, row, backing, served, scratch, races))
+                table.add(races[-1])
 
     out = Path(os.environ["PENSTOCK_GUEST_OUT"])
     settings = {name: getattr(arguments, name) for name in ("transport", "size", "runs", "seconds")}

@@ -10,9 +10,9 @@ from dataclasses import replace
 from functools import partial
 
 import contenders
-from contenders import LOOPBACK, peer, ports, serve
+from contenders import peer, ports, serve
 from data import MIB
-from machine import Session, run, tcp_listens
+from machine import LOOPBACK, Session, run, tcp_listens
 from workloads import Sample
 
 DEPTH_MAX = 1024  # as the start of a sweep, it leaves only the last step
@@ -69,14 +69,15 @@ def penstock(session, data, kind, build, transport, options, server_arguments):
     return copying(data, client(session, "cat", drive, "checksum=off" * (kind == "wire-copy")))
 
 
-def iperf3(session, data, kind, tuned, bound=LOOPBACK, dialled=LOOPBACK):
+def iperf3(session, data, kind, tuned):
     def transfer():
-        result = json.loads(run("iperf3", "-c", dialled, "-p", port, "--json", "-n", 4 * data.size,
-                                *["-l", MIB] * tuned))["end"]["sum_received"]
+        result = json.loads(run("iperf3", "-c", session.dialled, "-p", port, "--json", "-n",
+                                4 * data.size, *["-l", MIB] * tuned))["end"]["sum_received"]
         return Sample(result["seconds"], result["bytes"])
 
     port = next(ports)
-    session.daemon("iperf3", "-s", "-B", bound, "-p", port, ready=partial(tcp_listens, port))
+    session.daemon("iperf3", "-s", "-B", session.bound, "-p", port,
+                   ready=partial(tcp_listens, port))
     return transfer
 
 

@@ -4,29 +4,34 @@ Both methods take a Trial. measure() starts from cold caches and returns a Sampl
 Failure if the contender's answers differ from the original.
 """
 import contextlib
+import json
 import os
 import random
 import shlex
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from accelerators import MOST, PATTERNS
 from machine import Failure, Session, busy_seconds, drop_caches, run, started, touch_huge_pages
 
+HERE = Path(__file__).resolve().parent
 WHOLE_LOAD_SECONDS = 10  # at the most
 
 
 @dataclass
 class Sample:
-    seconds: float
+    seconds: float = 0
     bytes: int = 0
     operations: int = 0
     daemon_cpu: float = 0
     machine_cpu: float = 0
     cat_seconds: float = 0
+    accelerators: float = 0
+    counters: dict = field(default_factory=dict)  # what a mount of Penstock counted meanwhile
 
 
 @dataclass
@@ -36,7 +41,20 @@ class Trial:
     original: Path  # the same at its source
     size: int  # of the large file
     load: Path  # load.c, compiled
+    python: Path  # that has the libraries of environment.yml
     seconds: float  # for workloads that stop on time
+
+
+@contextlib.contextmanager
+def metered(session):
+    """A Sample, which gets the time and the costs of what is done meanwhile."""
+    sample, counters = Sample(), session.counters()
+    daemon_cpu, machine_cpu, start = session.cpu_seconds(), busy_seconds(), time.monotonic()
+    yield sample
+    sample.seconds = time.monotonic() - start
+    sample.machine_cpu = busy_seconds() - machine_cpu
+    sample.daemon_cpu = session.cpu_seconds() - daemon_cpu
+    sample.counters = {name: count - counters[name] for name, count in session.counters().items()}
 
 
 def time_command(trial, command, cwd=None):
@@ -45,11 +63,17 @@ def time_command(trial, command, cwd=None):
     with open(os.devnull, "a") as sink:
         drop_caches(2 * trial.size)
         run(command[0], "--version")  # the program itself is not to come from disk
-        daemon_cpu, machine_cpu = trial.session.cpu_seconds(), busy_seconds()
-        start = time.monotonic()
-        run(*command, stdout=sink, cwd=cwd)
-        return Sample(time.monotonic() - start, machine_cpu=busy_seconds() - machine_cpu,
-                      daemon_cpu=trial.session.cpu_seconds() - daemon_cpu)
+        with metered(trial.session) as sample:
+            run(*command, stdout=sink, cwd=cwd)
+    return sample
+
+
+def run_load(trial, command):
+    """Of a load that prints "BYTES OPERATIONS SECONDS", the Sample and any further words."""
+    with metered(trial.session) as sample:
+        size, operations, seconds, *rest = run(*trial.session.reader, *command).split()
+    sample.bytes, sample.operations, sample.seconds = int(size), int(operations), float(seconds)
+    return sample, *rest
 
 
 class Stream:
@@ -108,10 +132,7 @@ class Load:
         command = [*self.command(trial), "--seconds", trial.seconds, *more]
         drop_caches(2 * trial.size)
         with self.company(trial):
-            before = trial.session.cpu_seconds()
-            size, operations, seconds = run(*command).split()
-            daemon_cpu = trial.session.cpu_seconds() - before
-        return Sample(float(seconds), int(size), int(operations), daemon_cpu)
+            return run_load(trial, command)[0]
 
     def measure(self, trial):
         return self.read(trial)
@@ -125,6 +146,23 @@ class WholeLoad(Load):
 
     def measure(self, trial):
         return self.read(trial, "--seconds", WHOLE_LOAD_SECONDS)
+
+
+class FioMapping(WholeLoad):
+    """fio knows nothing of the original, so load.c checks the bytes in its place."""
+
+    def __init__(self):
+        super().__init__("--mmap")
+
+    def measure(self, trial):
+        drop_caches(2 * trial.size)
+        with metered(trial.session) as sample:
+            job, = json.loads(run(
+                "fio", "--name=mapping", "--readonly", "--ioengine=mmap", "--rw=read", "--bs=1M",
+                "--output-format=json", f"--runtime={WHOLE_LOAD_SECONDS}", f"--size={trial.size}",
+                "--filename=" + str(trial.target).replace(":", r"\:")))["jobs"]
+        sample.bytes, sample.seconds = job["read"]["io_bytes"], job["read"]["runtime"] / 1e3
+        return sample
 
 
 class MappedTogether(WholeLoad):
@@ -150,7 +188,7 @@ class ShuffledFiles(Load):
 
 class PythonSeeks(Load):
     def command(self, trial):
-        return [sys.executable, Path(__file__).with_name("seek_and_read.py"), trial.target]
+        return [sys.executable, HERE / "seek_and_read.py", trial.target]
 
 
 class BesideStream(Load):
@@ -163,6 +201,62 @@ class BesideStream(Load):
             yield
             if stream.poll() is not None:
                 raise Failure("the streaming reader failed")
+
+
+class Program:
+    """One of programs.py. If `warm`, its second run is timed."""
+
+    def __init__(self, name, warm=False, needs_libraries=False):
+        self.name, self.warm, self.needs_libraries = name, warm, needs_libraries
+
+    def python(self, trial, path):
+        return trial.python if self.needs_libraries else sys.executable
+
+    def command(self, trial, path):
+        return [self.python(trial, path), HERE / "programs.py", self.name, path, trial.original,
+                "--size", trial.size]
+
+    def measure(self, trial):
+        drop_caches(2 * trial.size)
+        for _ in range(1 + self.warm):
+            sample, _ = run_load(trial, self.command(trial, trial.target))
+        return sample
+
+    def verify(self, trial):
+        expected, seen = (run(*self.command(trial, path), "--check").split()[-1]
+                          for path in (trial.original, trial.target))
+        if seen != expected:
+            raise Failure("the program read other data than from the original")
+
+
+class ProgramInEnvironment(Program):
+    """Python itself comes from the mount too."""
+
+    def python(self, trial, path):
+        return path / "bin/python"
+
+
+class Accelerators:
+    """Doubles their number until they starve. The samples that they then get, divided by what one
+    needs to pass, say how many are fed."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def measure(self, trial):
+        count = 1
+        while True:
+            drop_caches(2 * trial.size)
+            sample, utilisation = run_load(trial, [sys.executable, HERE / "accelerators.py",
+                                                   self.name, count, trial.target])
+            share = float(utilisation) / PATTERNS[self.name].utilisation
+            if share < 1 or count == MOST:
+                sample.accelerators = max(count * min(share, 1), count // 2)
+                return sample
+            count *= 2
+
+    def verify(self, trial):
+        run("cmp", trial.target / "0", trial.original / "0")
 
 
 class Transfer:
