@@ -43,6 +43,7 @@ void fetcher_submit(struct fetcher *fetcher, struct slot *slot)
 		queue_submit(fetcher->queue, &slot->request);
 		return;
 	}
+	counter_add(&fetcher->meter.handed_reads, 1);
 	carrier->arriving++;
 	task_init(&slot->handover, arrive);
 	loop_post(carrier->borrower.loop, &slot->handover);

@@ -1,6 +1,7 @@
 /* Frames replies and notifications. */
 #include "client/fs/reply.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -16,40 +17,53 @@ uid_t caller_user(const struct caller *caller)
 }
 
 /* A notification has no unique, and its code in the place of the error. */
-static int frame(struct channel *channel, uint64_t unique, int error, const struct iovec *parts,
-		 unsigned count)
+static const struct caller nobody;
+
+static int frame(struct channel *channel, const struct caller *caller, int error,
+		 const struct iovec *parts, unsigned count)
 {
-	struct fuse_out_header header = { sizeof(header), error, unique };
+	struct fuse_out_header header = { sizeof(header), error, caller->unique };
 	struct iovec message[1 + REPLY_PARTS_MAX] = { { &header, sizeof(header) } };
 
 	for (unsigned i = 0; i < count; i++) {
 		message[1 + i] = parts[i];
 		header.len += parts[i].iov_len;
 	}
-	return channel->send(channel, message, 1 + (int)count);
+	return channel->send(channel, caller->descriptor, message, 1 + (int)count);
 }
 
 void reply_parts(struct channel *channel, const struct caller *caller, const struct iovec *parts,
 		 unsigned count)
 {
-	frame(channel, caller->unique, 0, parts, count);
+	frame(channel, caller, 0, parts, count);
 }
 
 void reply_data(struct channel *channel, const struct caller *caller, const void *data, size_t size)
 {
-	frame(channel, caller->unique, 0, &(struct iovec){ (void *)data, size }, 1);
+	frame(channel, caller, 0, &(struct iovec){ (void *)data, size }, 1);
 }
 
 void reply_error(struct channel *channel, const struct caller *caller, int error)
 {
-	frame(channel, caller->unique, error, NULL, 0);
+	frame(channel, caller, error, NULL, 0);
+}
+
+/* fuse_dev_do_write() finds the interrupted request only on its own descriptor, unknown to us. */
+void reply_interrupt_later(struct channel *channel, const struct caller *caller)
+{
+	struct caller each = *caller;
+
+	for (each.descriptor = 0; each.descriptor < channel->descriptors; each.descriptor++) {
+		if (!frame(channel, &each, -EAGAIN, NULL, 0))
+			break;
+	}
 }
 
 void notify_drop_pages(struct channel *channel, uint64_t node, uint64_t from)
 {
 	struct fuse_notify_inval_inode_out out = { node, (int64_t)from };
 
-	frame(channel, 0, FUSE_NOTIFY_INVAL_INODE, &(struct iovec){ &out, sizeof(out) }, 1);
+	frame(channel, &nobody, FUSE_NOTIFY_INVAL_INODE, &(struct iovec){ &out, sizeof(out) }, 1);
 }
 
 void notify_expire(struct channel *channel, uint64_t node)
@@ -63,5 +77,5 @@ int notify_store(struct channel *channel, uint64_t node, uint64_t offset, const 
 	struct fuse_notify_store_out out = { node, offset, size };
 	const struct iovec parts[] = { { &out, sizeof(out) }, { (void *)data, size } };
 
-	return frame(channel, 0, FUSE_NOTIFY_STORE, parts, ARRAY_SIZE(parts));
+	return frame(channel, &nobody, FUSE_NOTIFY_STORE, parts, ARRAY_SIZE(parts));
 }

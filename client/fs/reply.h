@@ -12,7 +12,9 @@
 /* The way to the kernel: /dev/fuse, or a model of it. */
 struct channel {
 	/* One whole message. Returns 0 or a negative errno. */
-	int (*send)(struct channel *channel, const struct iovec *parts, int count);
+	int (*send)(struct channel *channel, unsigned descriptor, const struct iovec *parts,
+		    int count);
+	unsigned descriptors; /* numbered from 0; a reply must take the one that its request took */
 };
 
 /* A request of the kernel, and who waits behind it. */
@@ -21,6 +23,7 @@ struct caller {
 	uint64_t arrived_at;
 	pid_t thread; /* 0 outside our PID namespace */
 	uid_t user;   /* USER_UNKNOWN on a mount that allows ID mapping */
+	unsigned descriptor;
 };
 
 /* From /proc if need be. Only while the caller waits. */
@@ -32,6 +35,8 @@ void reply_data(struct channel *channel, const struct caller *caller, const void
 		size_t size);
 /* @error is 0 or a negative errno. */
 void reply_error(struct channel *channel, const struct caller *caller, int error);
+/* Has the kernel send this INTERRUPT again, unless the interrupted request has its answer. */
+void reply_interrupt_later(struct channel *channel, const struct caller *caller);
 
 /*
  * Makes the kernel ask for the attributes and ACLs again, and drop those of all replies that it has

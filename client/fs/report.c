@@ -159,6 +159,7 @@ char *report_create(struct fs *fs, const struct caller *caller, const char *toke
 	lock_drop(&fs->tables.lock);
 	figures_add(&figures, METRIC_reconnects, counter_get(&fs->client->reconnects));
 	figures_add(&figures, METRIC_timeouts, counter_get(&fs->watchdog.timeouts));
+	figures_add(&figures, METRIC_fuse_descriptors, fs->channel->descriptors);
 	add_sizing(&figures, &fs->sizing);
 	add_slots(&figures, fs);
 	add_rails(&figures, fs);

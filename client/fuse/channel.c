@@ -2,19 +2,51 @@
 #include "client/fuse/channel.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "client/fs/fs.h"
 #include "client/fs/operations.h"
 
-static int write_message(struct channel *channel, const struct iovec *parts, int count)
+static int write_message(struct channel *channel, unsigned descriptor, const struct iovec *parts,
+			 int count)
 {
-	return writev(container_of(channel, struct device, channel)->fd, parts, count) < 0 ? -errno
-											   : 0;
+	const struct device *device = container_of(channel, struct device, channel);
+
+	if (descriptor >= channel->descriptors)
+		return -ENOTCONN;
+	return writev(device->fds[descriptor], parts, count) < 0 ? -errno : 0;
 }
 
 void device_init(struct device *device)
 {
-	*device = (struct device){ { write_message }, -1 };
+	*device = (struct device){ { write_message } };
+}
+
+/* A user or a container may have been handed a connection, and be unable to open the device. */
+void device_clone(struct device *device, unsigned count)
+{
+	uint32_t original = device->fds[0];
+
+	while (device->channel.descriptors < count) {
+		int fd = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+
+		if (fd < 0)
+			return;
+		if (ioctl(fd, FUSE_DEV_IOC_CLONE, &original)) {
+			close(fd);
+			return;
+		}
+		device->fds[device->channel.descriptors++] = fd;
+	}
+}
+
+void device_close(struct device *device)
+{
+	for (unsigned i = 1; i < device->channel.descriptors; i++)
+		close(device->fds[i]);
+	device->channel.descriptors = 0;
 }
 
 static void forget(struct tables *tables, const struct fuse_forget_one *nodes, unsigned count)
@@ -29,9 +61,11 @@ static struct handle *handle_in(const struct fs *fs, const void *body)
 	return table_find(&fs->tables.handles, *(const uint64_t *)body);
 }
 
-void channel_dispatch(struct fs_worker *worker, const struct fuse_in_header *request, uint64_t now)
+void channel_dispatch(struct fs_worker *worker, const struct fuse_in_header *request,
+		      unsigned descriptor, uint64_t now)
 {
-	const struct caller caller = { request->unique, now, (pid_t)request->pid, request->uid };
+	const struct caller caller = { request->unique, now, (pid_t)request->pid, request->uid,
+				       descriptor };
 	struct fs *fs = worker->fs;
 	struct node *node = node_find(&fs->tables, request->nodeid);
 	const void *body = request + 1;
@@ -74,10 +108,10 @@ void channel_dispatch(struct fs_worker *worker, const struct fuse_in_header *req
 	case FUSE_RELEASEDIR:
 		fs_release(worker, handle_in(fs, body));
 		return reply_error(fs->channel, &caller, 0);
-	case FUSE_INTERRUPT: /* after EAGAIN the kernel sends it again, unless it has its answer */
+	case FUSE_INTERRUPT:
 		if (!watchdog_interrupt(&fs->watchdog,
 					((const struct fuse_interrupt_in *)body)->unique))
-			reply_error(fs->channel, &caller, -EAGAIN);
+			reply_interrupt_later(fs->channel, &caller);
 		return;
 	default:
 		return reply_error(fs->channel, &caller, -ENOSYS);

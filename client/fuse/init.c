@@ -74,7 +74,7 @@ static int answer_init(struct device *device, struct fs *fs)
 	} reply;
 	uint64_t flags;
 
-	if (!request || read(device->fd, request, REQUEST_BUFFER_SIZE) <= 0 ||
+	if (!request || read(device->fds[0], request, REQUEST_BUFFER_SIZE) <= 0 ||
 	    request->opcode != FUSE_INIT ||
 	    (offer = (void *)(request + 1))->minor < PROTOCOL_MINOR) {
 		free(request);
@@ -134,17 +134,21 @@ int kernel_mount(struct fuse_session **session, struct device *device, struct fs
 			    "cannot mount on %s: %s; check that you may use /dev/fuse and write to "
 			    "that directory",
 			    directory, libfuse_complaint.text);
-	device->fd = fuse_session_fd(*session);
+	device->fds[0] = fuse_session_fd(*session);
+	device->channel.descriptors = 1;
 	if (answer_init(device, fs))
 		return fail(failure, -EPROTO,
 			    "the kernel refused the FUSE session; Linux 5.14 or later is needed");
-	fcntl(device->fd, F_SETFL, O_NONBLOCK);
+	fcntl(device->fds[0], F_SETFL, O_NONBLOCK);
+	device_clone(device, fs->worker_count);
 	set_kernel_readahead(fs, directory);
 	return 0;
 }
 
-void kernel_unmount(struct fuse_session *session)
+void kernel_unmount(struct fuse_session *session, struct device *device)
 {
+	/* libfuse closes its descriptor first, so that the unmount waits for no answer of ours. */
+	device_close(device);
 	if (!session)
 		return;
 	fuse_session_unmount(session);

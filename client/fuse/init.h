@@ -8,4 +8,4 @@ struct fuse_session;
 /* Mounts, opens @device and answers INIT. Unmount even if this fails. */
 int kernel_mount(struct fuse_session **session, struct device *device, struct fs *fs,
 		 const char *directory, struct failure *failure);
-void kernel_unmount(struct fuse_session *session);
+void kernel_unmount(struct fuse_session *session, struct device *device);

@@ -59,7 +59,7 @@ static int serve(struct mount *mount, const char *directory, void (*ready)(void)
 	loop_watch(&mount->loop, &mount->signals, EPOLLIN);
 
 	error = kernel_mount(&mount->session, &mount->device, &mount->fs, directory, failure);
-	error = error ?: threads_start(&mount->threads, &mount->fs, mount->device.fd, failure);
+	error = error ?: threads_start(&mount->threads, &mount->fs, &mount->device, failure);
 	if (!error) {
 		ready();
 		loop_defer(&mount->loop, &mount->watchdog.task);
@@ -69,8 +69,7 @@ static int serve(struct mount *mount, const char *directory, void (*ready)(void)
 	threads_stop(&mount->threads);
 	pool_destroy();
 	watchdog_fail_all(&mount->fs.watchdog);
-	kernel_unmount(mount->session);
-	mount->device.fd = -1;
+	kernel_unmount(mount->session, &mount->device);
 	loop_watch(&mount->loop, &mount->signals, 0);
 	close(mount->signals.fd);
 	return error;

@@ -18,6 +18,7 @@
 struct worker_thread {
 	struct threads *threads;
 	struct fs_worker *worker;
+	unsigned descriptor; /* its own, if there are enough */
 	struct watch requests;
 	struct fuse_in_header *request;
 	pthread_t thread;
@@ -49,7 +50,7 @@ static void take_requests(struct watch *watch, uint32_t events)
 		}
 		now = clock_now();
 		until = until ?: now + BATCH_TIME;
-		channel_dispatch(thread->worker, request, now);
+		channel_dispatch(thread->worker, request, thread->descriptor, now);
 		if (request->opcode == FUSE_LOOKUP || request->opcode == FUSE_OPEN ||
 		    clock_now() > until)
 			return;
@@ -62,7 +63,8 @@ static void *run(void *loop)
 	return NULL;
 }
 
-int threads_start(struct threads *threads, struct fs *fs, int fd, struct failure *failure)
+int threads_start(struct threads *threads, struct fs *fs, const struct device *device,
+		  struct failure *failure)
 {
 	const cpu_set_t *cpus = &fs->options->cpus;
 	int error = 0;
@@ -70,12 +72,17 @@ int threads_start(struct threads *threads, struct fs *fs, int fd, struct failure
 	threads->all = calloc(fs->worker_count, sizeof(*threads->all));
 	if (!threads->all)
 		return fail(failure, -ENOMEM, "out of memory");
-	for (; threads->count < fs->worker_count; threads->count++)
-		threads->all[threads->count] =
-			(struct worker_thread){ threads,
-						&fs->workers[threads->count],
-						{ fd, .ready = take_requests },
-						malloc(REQUEST_BUFFER_SIZE) };
+	for (; threads->count < fs->worker_count; threads->count++) {
+		unsigned descriptor = threads->count % device->channel.descriptors;
+
+		threads->all[threads->count] = (struct worker_thread){
+			.threads = threads,
+			.worker = &fs->workers[threads->count],
+			.descriptor = descriptor,
+			.requests = { device->fds[descriptor], .ready = take_requests },
+			.request = malloc(REQUEST_BUFFER_SIZE),
+		};
+	}
 	for (unsigned i = 0; i < threads->count && !error; i++) {
 		struct worker_thread *thread = &threads->all[i];
 		char name[16];

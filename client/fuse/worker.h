@@ -10,5 +10,6 @@ struct threads {
 };
 
 /* Stop them even if this fails.  */
-int threads_start(struct threads *threads, struct fs *fs, int fd, struct failure *failure);
+int threads_start(struct threads *threads, struct fs *fs, const struct device *device,
+		  struct failure *failure);
 void threads_stop(struct threads *threads);

@@ -24,6 +24,7 @@
 	X(fuse_requests, COUNT, "Requests from the kernel.") \
 	X(fuse_reads, COUNT, "Reads from the kernel.") \
 	X(fuse_read_bytes, BYTES, "Data in the answers to the kernel's reads.") \
+	X(handed_reads, COUNT, "Reads that a worker sent over the connections of another.") \
 	X(read_ahead_hits, COUNT, "Reads whose data was there already.")
 
 /* Of one worker of a server, beside requests, reads and read_bytes. */
@@ -59,6 +60,7 @@
 	X(memory, BYTES, "All data buffers.") \
 	X(buffers_in_use, COUNT, "Buffers of 1 MiB that hold or await data.") \
 	X(threads, COUNT, "Worker threads of a mount.") \
+	X(fuse_descriptors, COUNT, "Descriptors of /dev/fuse: one for each worker, if the mount could open them.") \
 	X(thread_cores, COUNT, "Cores near the NICs that the mount keeps its workers on; 0 if it chose none.") \
 	X(threads_per_stream, COUNT, "Workers over whose connections one stream may be spread.") \
 	X(numa_node_mask, COUNT, "A bit for each NUMA node that the buffers were put on; 0 for any.") \

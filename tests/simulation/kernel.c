@@ -60,12 +60,17 @@ void kernel_begin(struct fs *fs)
 	list_init(&kernel.processing);
 }
 
+static unsigned descriptor_of(const struct message *message)
+{
+	return message->worker - kernel.fs->workers;
+}
+
 static void deliver(struct task *task)
 {
 	struct message *message = container_of(task, struct message, delivery.task);
 	bool awaited = list_linked(&message->entry);
 
-	channel_dispatch(message->worker, &message->header, clock_now());
+	channel_dispatch(message->worker, &message->header, descriptor_of(message), clock_now());
 	if (!awaited)
 		free(message);
 }
@@ -242,7 +247,8 @@ static int notify(int code, const struct iovec *parts)
 	return 0;
 }
 
-static int dev_write(struct channel *channel, const struct iovec *parts, int count)
+static int dev_write(struct channel *channel, unsigned descriptor, const struct iovec *parts,
+		     int count)
 {
 	const struct fuse_out_header *header = parts[0].iov_base;
 
@@ -251,6 +257,7 @@ static int dev_write(struct channel *channel, const struct iovec *parts, int cou
 	list_for_each(message, &kernel.processing, struct message, entry) {
 		if (message->header.unique != header->unique)
 			continue;
+		assert(descriptor == descriptor_of(message));
 		for (int i = 1; i < count; message->result += (ssize_t)parts[i++].iov_len) {
 			assert(message->result + parts[i].iov_len <= message->room);
 			memcpy((char *)message->reply + message->result, parts[i].iov_base,
@@ -269,7 +276,7 @@ static int dev_write(struct channel *channel, const struct iovec *parts, int cou
 	assert(!"a request was answered twice");
 }
 
-struct channel kernel_channel = { dev_write };
+struct channel kernel_channel = { dev_write, THREADS_MAX };
 
 static int do_getattr(const struct credentials *who, struct inode *inode)
 {
