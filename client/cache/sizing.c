@@ -1,6 +1,8 @@
 /* Below FAST the defaults are fixed. Above it they grow with the rails, as far as limits allow. */
 #include "client/cache/sizing.h"
 
+#include <assert.h>
+
 #include "proto/base/arena.h"
 
 #define GBIT 1000U
@@ -128,6 +130,7 @@ struct sizing sizing_choose(const struct options *options, const struct host *ho
 	const char *held_by = NULL, *limit;
 	struct sizing sizing;
 
+	assert(host->rail_count);
 	for (const struct host_rail *rail = host->rails; rail < host->rails + host->rail_count;
 	     rail++) {
 		total += rail->speed;

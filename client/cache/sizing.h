@@ -14,7 +14,7 @@ struct host {
 		unsigned speed; /* Mb/s; 0 if it is unknown, or an earlier rail has the same NIC */
 		int node;
 		cpu_set_t near; /* the cores of that node that we may use */
-	} rails[RAILS_MAX];     /* those that are up */
+	} rails[RAILS_MAX];     /* those that are up; one at least */
 	unsigned rail_count, cores;
 	size_t memory, memlock;
 };
