@@ -137,7 +137,7 @@ def test_the_listener_follows_a_bond_that_fails_over(rig, image):
     (1, "failed their checksum: 1"), (2, "when read by the library over RDMA")])
 def test_check_finds_a_bit_that_flips_on_the_way(rig, faults, image, write, finding):
     """The first read has a checksum, and the second, as usual over RDMA, has none."""
-    server = rig.serve(image, env=faults(DAMAGE_WRITE=write))
+    server = rig.serve(image, env=faults(DAMAGE_WRITE=str(write)))
     result = rig.run("penstock", "check", *arguments(rig, server, "/", depth=4), "--seconds", 0.02,
                      "--json", timeout=3 * PATIENCE)
     assert result.returncode == 4 and finding in json.loads(result.stdout)["summary"]

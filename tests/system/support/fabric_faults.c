@@ -75,14 +75,14 @@ static int post_damaged(struct ibv_qp *pair, struct ibv_send_wr *chain,
 	static _Atomic long writes;
 
 	for (const struct ibv_send_wr *request = chain; request; request = request->next) {
-		if (request->opcode == IBV_WR_RDMA_WRITE &&
+		if (request->opcode == IBV_WR_RDMA_WRITE && request->sg_list->length >= 512 << 10 &&
 		    ++writes == strtol(getenv("DAMAGE_WRITE") ?: "", NULL, 10))
 			*(char *)(uintptr_t)request->sg_list->addr ^= 1;
 	}
 	return provider_post_send(pair, chain, refused);
 }
 
-/* DAMAGE_WRITE=N: flips a bit in the Nth RDMA WRITE. Posting is inline, through this table. */
+/* DAMAGE_WRITE=N: flips a bit in the Nth large RDMA WRITE, which is posted through this table. */
 int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
 	struct ibv_context_ops *operations = &id->verbs->ops;
