@@ -11,7 +11,7 @@ declare -A groups=(
 		clang libclang-rt-14-dev fio nftables iproute2 acl attr rsync git strace xfsprogs
 		btrfs-progs e2fsprogs dmsetup procps prometheus util-linux-extra openssh-client
 		dropbear-bin"
-	[guest]="qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers"
+	[guest]="qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers udev"
 	[install]="debhelper lintian libmicrohttpd-dev bash-completion man-db systemd autofs tini"
 	[cluster]="slurmctld slurmd slurm-client munge podman buildah crun mmdebstrap rpm openssl"
 	[lint]="clang-format clang-tidy shellcheck flake8 mypy"

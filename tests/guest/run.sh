@@ -7,6 +7,8 @@ usage() {
 usage: tests/guest/run.sh [OPTION]... COMMAND [ARG]...
 
   --kernel 6.1|6.12         Debian's kernel to boot (6.12)
+  --shape small|numa        2 CPUs; or 8 CPUs on 4 NUMA nodes, with NICs on PCIe (small)
+  --udev                    run udev, as a real host does; it takes some seconds to settle
   --out DIR                 folder that the guest can write to, as $PENSTOCK_GUEST_OUT
   --drive-size SIZE         size of the first seven drives (256M)
   --large-drive-size SIZE   size of the last (5G)
@@ -20,12 +22,18 @@ $TMPDIR, /run, /dev/shm and /etc/penstock are empty tmpfs.
 $PENSTOCK_RDMA_ADDRESSES has the addresses of two Soft-RoCE devices. $PENSTOCK_NVME has eight blank
 drives: 0-3 are plain, 4 and 5 have 4 KiB blocks, 6 moves at most 128 KiB a command, 7 is large.
 
+In the numa shape the two devices are on nic0 (node 1, 100 Gb/s) and nic1 (node 3, 400 Gb/s). Their
+cables lead to nic2 (node 0) and nic3 (node 2) in the network namespace /run/netns/peer, whose
+addresses end in 2.
+
 The status is 125 if the guest fails to boot, panics or runs out of time.
 END
 }
 
 here=$(dirname "$(realpath "$0")")
 series=6.12
+shape=small
+udev=false
 out=
 drive_size=256M
 large_drive_size=5G
@@ -47,6 +55,8 @@ parse_arguments() {
 		-h | --help) usage && exit ;;
 		--) shift && break ;;
 		--kernel) series=${2-} ;;
+		--shape) shape=${2-} ;;
+		--udev) udev=true && shift && continue ;;
 		--out) out=${2-} ;;
 		--drive-size) drive_size=${2-} ;;
 		--large-drive-size) large_drive_size=${2-} ;;
@@ -58,6 +68,8 @@ parse_arguments() {
 	done
 	(($#)) || refuse "no command given"
 	command=("$@")
+	[[ $shape == small || $shape == numa ]] || refuse "no shape '$shape'"
+	[[ $shape == small ]] || boot_modules+=(virtio_net)
 }
 
 make_initramfs() {
@@ -109,11 +121,32 @@ add_stream() {
 	qemu+=(-chardev "file,id=$1,path=${scratch//,/,,}/$1" -device "virtserialport,chardev=$1,name=$1")
 }
 
+# Takes a number, a NUMA node and a speed in Mb/s. NICs 0 and 2 share a cable, and so do 1 and 3.
+add_nic() {
+	qemu+=(-device "pxb-pcie,id=root$1,bus=pcie.0,bus_nr=$((32 * ($1 + 1))),numa_node=$2"
+		-device "pcie-root-port,id=slot$1,bus=root$1,chassis=$(($1 + 1))"
+		-netdev "hubport,id=cable$1,hubid=$(($1 % 2))"
+		-device "virtio-net-pci,bus=slot$1,netdev=cable$1,romfile=,speed=$3,mac=02:00:00:00:00:0$1")
+}
+
+add_nodes() {
+	local node size=$(($(numfmt --from=iec "$memory") / 4))
+	qemu+=(-smp "8,sockets=4")
+	for node in 0 1 2 3; do
+		qemu+=(-object "memory-backend-ram,id=memory$node,size=$size"
+			-numa "node,cpus=$((2 * node))-$((2 * node + 1)),memdev=memory$node")
+	done
+	add_nic 0 1 100000
+	add_nic 1 3 400000
+	add_nic 2 0 100000
+	add_nic 3 2 400000
+}
+
 describe_machine() {
 	local number large_blocks=logical_block_size=4096,physical_block_size=4096
 	# With ERMS or FSRM the guest copies memory by rep movsb, which QEMU emulates byte by byte.
 	local cpu=max,la57=off,erms=off,fsrm=off,smap=off
-	qemu=(qemu-system-x86_64 -accel "tcg,thread=multi" -cpu "$cpu" -smp 2 -m "$memory"
+	qemu=(qemu-system-x86_64 -accel "tcg,thread=multi" -cpu "$cpu" -m "$memory"
 		-machine q35 -nodefaults -display none -no-reboot -serial "file:$scratch/console"
 		-kernel "$kernel/vmlinuz" -initrd "$scratch/initramfs.cpio" -device virtio-serial-pci
 		-append "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off no_timer_check
@@ -126,6 +159,7 @@ describe_machine() {
 	for number in 4 5; do add_drive "$number" "$drive_size" "$large_blocks"; done
 	add_drive 6 "$drive_size" mdts=5
 	add_drive 7 "$large_drive_size"
+	if [[ $shape == numa ]]; then add_nodes; else qemu+=(-smp 2); fi
 	add_stream stdout
 	add_stream stderr >&2
 }
@@ -152,6 +186,7 @@ mkdir -p "$scratch/control" "$out"
 touch "$scratch/console"
 make_initramfs
 write_command >"$scratch/control/command"
+echo "shape=$shape udev=$udev" >"$scratch/control/options"
 describe_machine
 
 ending=0
