@@ -23,6 +23,7 @@ unit = declare_dependency(
 unit_tests = {
   'address': proto,
   'block': server,
+  'courtesy': server,
   'figures': figures,
   'habits': mount,
   'handshake': proto,

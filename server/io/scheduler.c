@@ -7,10 +7,6 @@
 /* A request costs about as much as moving this many bytes, however small it is. */
 #define SMALL_READ (32 * KIB)
 
-/* A drive serves in order of arrival, so a small read waits for all that others have queued. */
-#define COURTESY_DEPTH 4
-#define COURTESY_TIME (50 * MILLISECOND)
-
 struct flow {
 	struct list entry;
 	struct account *account;
@@ -64,11 +60,8 @@ int scheduler_submit(struct scheduler *scheduler, struct ticket *ticket, uint64_
 		return -ENOMEM;
 	list_append(ticket->ahead ? &ticket->flow->ahead : &ticket->flow->demanded, &ticket->entry);
 	ticket->account->demanded += !ticket->ahead;
-	if (!ticket->ahead && ticket->size <= SMALL_READ) {
-		scheduler->small.account = ticket->account;
-		scheduler->small.lane = ticket->lane;
-		scheduler->small.until = now + COURTESY_TIME;
-	}
+	if (!ticket->ahead && ticket->size <= SMALL_READ)
+		courtesy_note_small_read(&scheduler->courtesy, ticket->lane, ticket->account, now);
 	return 0;
 }
 
@@ -109,17 +102,32 @@ static bool goes_before(const struct account *account, bool demanded, const stru
 }
 
 /* No client answers for the @hung slots of dead drives, or it would lose its other drives too. */
-static bool may_go(const struct scheduler *scheduler, const struct flow *flow, unsigned hung)
+static unsigned held_by(const struct account *account, unsigned hung)
+{
+	return account->held - MIN(account->held, hung);
+}
+
+/* How many of a client's @held slots can be of @lane. */
+static unsigned held_of_lane(const struct shares *slots, uint64_t lane, unsigned held)
+{
+	for (unsigned i = 0; i < slots->holder_count; i++) {
+		if (slots->holders[i].key == lane)
+			return MIN(held, slots->holders[i].held);
+	}
+	return 0;
+}
+
+static bool may_go(struct scheduler *scheduler, const struct flow *flow, unsigned hung)
 {
 	const struct account *account = flow->account;
 	const struct shares *slots = &scheduler->slots;
-	unsigned held = account->held - MIN(account->held, hung);
+	unsigned held = held_by(account, hung);
 
 	if (!share_allows(held, 1, slots->capacity - slots->held))
 		return false;
-	if (scheduler->now < scheduler->small.until && flow->lane == scheduler->small.lane &&
-	    account != scheduler->small.account && first_ticket(flow)->size == MIB &&
-	    held >= COURTESY_DEPTH)
+	if (first_ticket(flow)->size == MIB &&
+	    !courtesy_allows(&scheduler->courtesy, flow->lane, account,
+			     held_of_lane(slots, flow->lane, held), scheduler->now))
 		return false;
 	return shares_allow(slots, flow->lane, 1);
 }
@@ -156,6 +164,11 @@ struct ticket *scheduler_next(struct scheduler *scheduler, uint64_t now)
 	ticket->account->served = scheduler->clock + MAX(ticket->size, SMALL_READ);
 	ticket->account->held++;
 	shares_take(&scheduler->slots, ticket->lane, 1, now);
+	if (ticket->size == MIB)
+		courtesy_note_block(&scheduler->courtesy, ticket->lane,
+				    held_of_lane(&scheduler->slots, ticket->lane,
+						 held_by(ticket->account, hung)),
+				    now);
 	return ticket;
 }
 

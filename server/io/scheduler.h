@@ -9,6 +9,7 @@
 
 #include "proto/base/list.h"
 #include "proto/base/share.h"
+#include "server/io/courtesy.h"
 
 /* One client. */
 struct account {
@@ -34,12 +35,7 @@ struct scheduler {
 	struct list accounts;
 	uint64_t clock; /* in bytes served */
 	uint64_t now;
-
-	/* The latest small read, for whose sake others keep the drive's queue short. */
-	struct {
-		const struct account *account;
-		uint64_t lane, until;
-	} small;
+	struct courtesy courtesy;
 };
 
 int scheduler_init(struct scheduler *scheduler, unsigned slots);

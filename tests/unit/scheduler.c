@@ -154,6 +154,28 @@ TEST(a_small_reader_keeps_the_queue_of_its_drive_short_for_a_while)
 	end();
 }
 
+TEST(blocks_of_other_drives_do_not_count_beside_a_small_read)
+{
+	begin(96);
+	submit(10, 0, 2, MIB, true);
+	assert_int_equal(dispatch_all(), 10);
+	submit(1, 1, 1, 4 * KIB, false);
+	submit(10, 0, 1, MIB, true);
+	assert_in_range(dispatch_all(), 2, 5);
+	end();
+}
+
+TEST(each_drive_with_a_small_reader_has_a_short_queue)
+{
+	begin(96);
+	for (uint64_t lane = 1; lane <= 2; lane++) {
+		submit(1, 0, lane, 4 * KIB, false);
+		submit(20, lane, lane, MIB, true);
+	}
+	assert_in_range(dispatch_all(), 4, 10);
+	end();
+}
+
 PROPERTY(clients_get_equal_bytes_whatever_their_depth_and_size, 50)
 {
 	uint64_t bytes[ACCOUNTS] = {};
