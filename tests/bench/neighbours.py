@@ -16,7 +16,7 @@ sys.path.insert(0, str(HERE.parent / "system"))
 
 from support.cgroups import Cgroup  # noqa: E402
 from support.data import write_pattern  # noqa: E402
-from support.machine import MIB, NVME, TRANSPORT, scaled  # noqa: E402
+from support.machine import BUILD, MIB, NVME, TRANSPORT, scaled  # noqa: E402
 from support.processes import run  # noqa: E402
 from support.lone import lone_rig  # noqa: E402
 from support.speaker import Speaker  # noqa: E402
@@ -121,6 +121,25 @@ def small(bench):
          f"{beside:.2f} ms against {queue:.1f} ms; {alone:.2f} ms alone")
 
 
+def raid(bench):
+    """On simulated drives of 105 MB/s each. A run is as long as the server's search for a depth."""
+    rig, array = bench.rig, BUILD / "tests/bench/array"
+    run("ninja", "-C", BUILD, "tests/bench/array")
+    for drives in 8, 1:
+        (file := rig.unique_path("array")).touch()
+        rig.spawn(array, drives, rig.mount_point(file))
+        wait_for(lambda: file.stat().st_size, "the array")
+        server = rig.serve(f"file={file}", "--workers", 1)
+        deep, shallow = (bench.mount(server, threads=1, depth=64) / "file" for _ in range(2))
+        alone, runs = bench.rate(bench.start(deep, STREAM, 3)), []
+        for _ in range(bench.runs):
+            loads = bench.start(deep, STREAM, 5), bench.start(shallow, SMALL, 5)
+            runs.append(list(map(bench.rate, loads)))
+        stream, reads = map(statistics.median, zip(*runs))
+        show(f"RAID of {drives}: a stream beside 4 KiB reads / alone", [r[0] / alone for r in runs],
+             f"{stream:.0f} against {alone:.0f} MiB/s; 4 KiB in {1000 / reads:.1f} ms")
+
+
 def weight(bench):
     """A loop device does all its work on kernel threads, so it has the most to lose."""
     exports = bench.file, f"loop={bench.rig.loop(bench.file, 512, '--direct-io=on')}"
@@ -133,7 +152,7 @@ def weight(bench):
                           lambda: bench.measure(inside / name, pattern))
 
 
-ROWS = {row.__name__: row for row in (shares, stuck, small, weight)}
+ROWS = {row.__name__: row for row in (shares, stuck, small, raid, weight)}
 
 
 def main():
