@@ -14,6 +14,7 @@ declare -A groups=(
 	[guest]="qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers udev"
 	[install]="debhelper lintian libmicrohttpd-dev bash-completion man-db systemd autofs tini"
 	[cluster]="slurmctld slurmd slurm-client munge podman buildah crun mmdebstrap rpm openssl"
+	[arm64]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 	[lint]="clang-format clang-tidy shellcheck flake8 mypy"
 	[bench]="build-essential python3 iproute2 fuse3 nbdkit libnbd-bin sshfs openssh-sftp-server
 		fio socat iperf3 rclone perftest nvme-cli nfs-kernel-server e2fsprogs"
