@@ -146,3 +146,22 @@ def test_the_watchdog_spares_a_live_server_and_replaces_a_hung_one(machine):
     machine.run(f"sleep 3; kill -STOP {server}")
     machine.wait_until("systemctl show --property NRestarts penstockd | grep =1")
     machine.wait_until("penstock ls storage1:/")
+
+
+def test_the_server_starts_after_rdma_hardware_that_is_slow_to_come(machine):
+    """On a host, udev pulls in rdma-core's target of this name when it finds an adapter."""
+    machine.run("""
+        systemctl stop penstockd
+        ip link add slow0 up type dummy
+        ip address add 198.18.4.1/24 dev slow0
+        cd /run/systemd/system
+        rm -rf penstockd.service.d
+        printf '[Unit]\\nRequires=adapter.service\\nAfter=adapter.service\\n' >rdma-hw.target
+        printf '[Service]\\nType=oneshot\\nExecStart=sleep 4\\nExecStart=%s\\n' \
+            'rdma link add slow0 type rxe netdev slow0' >adapter.service
+        sed -i '/memory =/a listen = 198.18.4.1' /etc/penstock/penstockd.conf
+        systemctl daemon-reload
+        systemctl start --no-block rdma-hw.target
+        systemctl start penstockd""")
+    machine.wait_until("journalctl --unit penstockd | grep 'on 198.18.4.1:7440 (RDMA and TCP)'")
+    machine.run("penstock ls 198.18.4.1:/ -o transport=rdma,depth=2")
