@@ -49,7 +49,9 @@ streams exits when they have been read.
 	of the usable cores, up to 8.
 
 *--cpus* _LIST_
-	Cores for the workers, such as 2-5,8. Default: near the NIC.
+	Cores for the workers, such as 2-5,8. Default: on the NUMA nodes of the
+	NICs that carry clients. Idle workers move there when clients come, unless
+	*--listen* has named those NICs.
 
 *--memory* _SIZE_
 	All data buffers. Default: 128M for each worker, or what the memlock limit

@@ -10,7 +10,7 @@
 
 #define DEFAULT_WORKER_MEMORY (128 * MIB)
 #define DEFAULT_WORKERS_MAX 8
-#define DEVICES_MAX 32
+#define NICS_MAX 64
 
 /* Pinned beside the arenas: each worker's ring, and the queues of some RDMA connections. */
 #define PINNED_RESERVE (2 * MIB)
@@ -18,43 +18,9 @@
 #define RELEASE_WAIT (500 * MILLISECOND)
 #define RELEASE_POLL_MICROSECONDS 20000
 
-/* The highest of the cores on @node, or of all if none is there. */
-static int best_core(const cpu_set_t *cores, int node, int (*node_of)(int cpu))
-{
-	for (int cpu = CPU_SETSIZE - 1; cpu >= 0; cpu--) {
-		if (CPU_ISSET(cpu, cores) && node_of(cpu) == node)
-			return cpu;
-	}
-	return cpus_pick(cores, CPU_COUNT(cores) - 1);
-}
-
-int placement_core(const cpu_set_t *allowed, const int *nodes, unsigned node_count,
-		   int (*node_of)(int cpu), unsigned index)
-{
-	cpu_set_t unused = *allowed;
-	int core = 0;
-
-	for (unsigned i = 0; i <= index; i++) {
-		if (!CPU_COUNT(&unused))
-			unused = *allowed;
-		core = best_core(&unused, node_count ? nodes[i % node_count] : NUMA_NODE_ANY,
-				 node_of);
-		CPU_CLR(core, &unused);
-	}
-	return core;
-}
-
-static bool listens_over_rdma(const struct server *server)
-{
-	for (unsigned i = 0; i < server->listener_count; i++) {
-		if (server->listeners[i].open && server->listeners[i].listener.kind == LINK_RDMA)
-			return true;
-	}
-	return false;
-}
-
 struct plan {
-	int nodes[DEVICES_MAX];
+	const struct listener *rdma_listeners[LISTENERS_MAX];
+	unsigned rdma_listener_count;
 	unsigned devices, workers;
 	size_t slice; /* of memory, for each worker */
 };
@@ -79,11 +45,16 @@ static int make_plan(const struct server *server, struct plan *plan, struct fail
 	const struct settings *settings = server->settings;
 	size_t limit = memlock_limit();
 
-	plan->devices = listens_over_rdma(server) ? link_rdma_devices(plan->nodes, DEVICES_MAX) : 0;
+	for (unsigned i = 0; i < server->listener_count; i++) {
+		const struct server_listener *entry = &server->listeners[i];
+
+		if (entry->open && entry->listener.kind == LINK_RDMA)
+			plan->rdma_listeners[plan->rdma_listener_count++] = &entry->listener;
+	}
+	plan->devices = link_rdma_devices(plan->rdma_listeners, plan->rdma_listener_count);
 	plan->workers = settings->workers ?: (unsigned)CPU_COUNT(&settings->cpus);
 	if (!plan->workers) {
-		plan->workers =
-			MIN(MAX(cpus_usable() / 2, 1), MAX(DEFAULT_WORKERS_MAX, plan->devices));
+		plan->workers = MIN(MAX(cpus_usable() / 2, 1), DEFAULT_WORKERS_MAX);
 		while (plan->workers > 1 && pinned_by(plan, 16 * MIB) > limit)
 			plan->workers--;
 	}
@@ -97,30 +68,58 @@ static int make_plan(const struct server *server, struct plan *plan, struct fail
 	if (!plan->slice)
 		return fail(failure, -EINVAL, "%u workers need --memory %uM at the least",
 			    plan->workers, 2 * plan->workers);
+	/* Some of the devices may never bring a client, so they must not stop the start. */
+	if (plan->devices > 1 && pinned_by(plan, HUGE_PAGE_SIZE) > limit) {
+		plan->devices = 1;
+		plan->rdma_listener_count = 0;
+	}
 	return 0;
+}
+
+static int node_of(int cpu)
+{
+	return numa_available() < 0 ? NUMA_NODE_ANY : numa_node_of_cpu(cpu);
+}
+
+static void seat_workers(struct server *server, unsigned count)
+{
+	const cpu_set_t *chosen = &server->settings->cpus;
+	struct seating *seating = &server->seating;
+	union address addresses[LISTENERS_MAX];
+	struct nic nics[NICS_MAX];
+	bool everywhere = false;
+
+	for (unsigned i = 0; i < server->listener_count; i++) {
+		addresses[i] = server->listeners[i].address;
+		everywhere |= address_is_wildcard(&addresses[i]);
+	}
+	for (unsigned i = nics_of_addresses(addresses, server->listener_count, nics, NICS_MAX);
+	     i--;)
+		seating_count_nic(seating, nics[i]);
+	seating->node_of = node_of;
+	if (!CPU_COUNT(chosen))
+		sched_getaffinity(0, sizeof(seating->allowed), &seating->allowed);
+	for (unsigned i = 0; i < count; i++)
+		seating_add(seating,
+			    CPU_COUNT(chosen) ? cpus_pick(chosen, i) : seating_next_core(seating));
+	/* A NIC that was named will have clients. Of the others, that was only a first guess. */
+	if (everywhere)
+		seating_forget_nics(seating);
 }
 
 static int create_workers(struct server *server, const struct plan *plan, struct failure *failure)
 {
-	const cpu_set_t *chosen = &server->settings->cpus;
-	cpu_set_t allowed;
 	int error = 0;
 
-	sched_getaffinity(0, sizeof(allowed), &allowed);
 	for (unsigned i = 0; i < plan->workers && !error; i++) {
 		struct worker_plan own = {
 			.index = i,
-			.cpu = CPU_COUNT(chosen)
-				       ? cpus_pick(chosen, i)
-				       : placement_core(&allowed, plan->nodes, plan->devices,
-							numa_node_of_cpu, i),
+			.seat = server->seating.seats[i],
 			.memory = plan->slice,
-			.rdma = plan->devices,
 			.file_limit =
 				MIN(MAX(server->limits.descriptors / (6 * plan->workers), 1), 256),
 		};
 
-		own.node = numa_available() < 0 ? NUMA_NODE_ANY : numa_node_of_cpu(own.cpu);
 		error = worker_create(&server->workers[i], server, &own, failure);
 		server->worker_count += !error;
 	}
@@ -138,6 +137,7 @@ int placement_start_workers(struct server *server, struct failure *failure)
 
 	if (error)
 		return error;
+	seat_workers(server, plan.workers);
 	wanted = plan.slice;
 	while (plan.slice && pinned_by(&plan, plan.slice) > limit)
 		plan.slice -= HUGE_PAGE_SIZE;
@@ -158,8 +158,20 @@ int placement_start_workers(struct server *server, struct failure *failure)
 			 "full speed raise it to %zu KiB",
 			 limit / KIB, plan.workers * plan.slice / MIB, plan.workers * wanted / MIB,
 			 pinned_by(&plan, wanted) / KIB);
+	if (!error && plan.devices)
+		link_memory_prepare(server->memory, plan.rdma_listeners, plan.rdma_listener_count);
 
 	for (unsigned i = 0; i < server->worker_count && !error; i++)
 		error = worker_start(server->workers[i], failure);
 	return error;
+}
+
+void placement_assign(struct server *server, struct link *link)
+{
+	unsigned connections[WORKERS_MAX], chosen;
+
+	for (unsigned i = 0; i < server->worker_count; i++)
+		connections[i] = server->workers[i]->connections;
+	chosen = seating_choose(&server->seating, link->numa_node, link->speed, connections);
+	worker_adopt(server->workers[chosen], link, server->seating.seats[chosen]);
 }

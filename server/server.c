@@ -44,11 +44,9 @@ static bool share_descriptors(struct server *server)
 	return descriptors_set_limit(MAX(server->limits.descriptors, taken + 1) - taken);
 }
 
-/* The least busy worker, and among those on the NIC's NUMA node if there are any. */
 static void link_arrived(struct listener *listener, struct link *link)
 {
 	struct server *server = container_of(listener, struct server_listener, listener)->server;
-	struct worker *best = server->workers[0];
 
 	/* A few more than the limit get far enough to be told why they are refused. */
 	if (server->connections >=
@@ -56,14 +54,7 @@ static void link_arrived(struct listener *listener, struct link *link)
 		link_close(link);
 		return;
 	}
-	for (unsigned i = 1; i < server->worker_count; i++) {
-		struct worker *worker = server->workers[i];
-		int nearer = (worker->node == link->numa_node) - (best->node == link->numa_node);
-
-		if (nearer > 0 || (!nearer && worker->connections < best->connections))
-			best = worker;
-	}
-	worker_adopt(best, link);
+	placement_assign(server, link);
 	if (share_descriptors(server) && !server->sweeping)
 		loop_set_timer(&server->loop, &server->housekeeping, 0);
 }

@@ -7,6 +7,7 @@
 #include "proto/link/link.h"
 #include "server/export/catalog.h"
 #include "server/relisten.h"
+#include "server/seating.h"
 #include "server/settings.h"
 
 #define STOP_PATIENCE (2 * SECOND)
@@ -45,6 +46,7 @@ struct server {
 	struct server_listener listeners[LISTENERS_MAX];
 	unsigned listener_count;
 	struct relisten relisten;
+	struct seating seating;
 	struct timer housekeeping;
 	struct work sweep;
 	bool sweeping;

@@ -7,6 +7,7 @@
 
 #include "proto/base/cpus.h"
 #include "server/io/read.h"
+#include "server/move.h"
 
 #define TICK_PERIOD (250 * MILLISECOND)
 #define TICK_OVERDUE (400 * MILLISECOND)
@@ -16,6 +17,7 @@ struct arrival {
 	struct task task;
 	struct worker *worker;
 	struct link *link;
+	struct seat seat;
 };
 
 static void tick(struct task *task)
@@ -39,12 +41,14 @@ static void welcome(struct task *task)
 	struct arrival *arrival = container_of(task, struct arrival, task);
 	struct worker *worker = arrival->worker;
 
+	if (arrival->seat.cpu != worker->seat.cpu)
+		move_worker(worker, arrival->seat);
 	session_open(worker, arrival->link);
 	loop_defer(&worker->loop, &worker->tick.task);
 	free(arrival);
 }
 
-void worker_adopt(struct worker *worker, struct link *link)
+void worker_adopt(struct worker *worker, struct link *link, struct seat seat)
 {
 	struct arrival *arrival = malloc(sizeof(*arrival));
 
@@ -55,6 +59,7 @@ void worker_adopt(struct worker *worker, struct link *link)
 	task_init(&arrival->task, welcome);
 	arrival->worker = worker;
 	arrival->link = link;
+	arrival->seat = seat;
 	worker->connections++;
 	worker->server->connections++;
 	loop_post(&worker->loop, &arrival->task);
@@ -122,7 +127,6 @@ static void *run(void *argument)
 	return NULL;
 }
 
-/* The NIC comes before the ring, which would count against the NIC's part of the memlock limit. */
 static int create_slots(struct worker *worker, const struct worker_plan *plan,
 			struct failure *failure)
 {
@@ -130,7 +134,7 @@ static int create_slots(struct worker *worker, const struct worker_plan *plan,
 	int error;
 
 	if (scheduler_init(&worker->scheduler, plan->memory / SLOT_SIZE) ||
-	    arena_create(&worker->arena, plan->memory, plan->node))
+	    arena_create(&worker->arena, plan->memory, plan->seat.node))
 		return fail(failure, -ENOSPC,
 			    "cannot get %zu MiB of buffers; give a smaller --memory",
 			    plan->memory / MIB);
@@ -138,8 +142,6 @@ static int create_slots(struct worker *worker, const struct worker_plan *plan,
 	error = MIN(worker->region, 0);
 	if (!error && blocks_init(&worker->blocks, &worker->arena, worker->region))
 		error = fail(failure, -ENOSPC, "out of memory");
-	if (!error && plan->rdma)
-		error = link_memory_prepare(memory, plan->node, failure);
 	return error
 		       ?: disk_create(&worker->disk, &worker->loop, &worker->stand_in,
 				      &worker->arena, plan->file_limit, failure);
@@ -157,8 +159,8 @@ int worker_create(struct worker **result, struct server *server, const struct wo
 	}
 	worker->server = server;
 	worker->index = plan->index;
-	worker->cpu = plan->cpu;
-	worker->node = plan->node;
+	worker->seat = plan->seat;
+	worker->file_limit = plan->file_limit;
 	worker->catalog = catalog_hold(server->catalog);
 	worker->region = -1;
 	list_init(&worker->sessions);
@@ -181,8 +183,8 @@ int worker_start(struct worker *worker, struct failure *failure)
 	int error;
 
 	snprintf(name, sizeof(name), "worker-%u", worker->index % WORKERS_MAX);
-	error = stand_in_start(&worker->stand_in, &worker->loop, worker->cpu, took_over);
-	error = error ?: thread_start(&worker->thread, name, worker->cpu, run, worker);
+	error = stand_in_start(&worker->stand_in, &worker->loop, worker->seat.cpu, took_over);
+	error = error ?: thread_start(&worker->thread, name, worker->seat.cpu, run, worker);
 	worker->started = !error;
 	return error ? fail(failure, error, "cannot start a worker: %s", strerror(-error)) : 0;
 }

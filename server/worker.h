@@ -21,12 +21,12 @@ struct worker_counters {
 struct worker {
 	struct server *server;
 	unsigned index;
-	int cpu, node;
 	pthread_t thread;
 	bool started;
 	atomic_uint connections;
 	struct worker_counters counters;
 
+	struct seat seat;
 	struct loop loop;
 	struct catalog *catalog;
 	struct list sessions;
@@ -40,6 +40,7 @@ struct worker {
 	struct blocks blocks;
 	struct list stranded; /* blocks that a held-up ring may yet read into */
 	struct disk *disk;
+	unsigned file_limit;
 	struct scheduler scheduler;
 	struct timer dispatch;
 
@@ -49,9 +50,8 @@ struct worker {
 
 struct worker_plan {
 	unsigned index;
-	int cpu, node;
+	struct seat seat;
 	size_t memory;
-	bool rdma;
 	unsigned file_limit;
 };
 
@@ -72,7 +72,8 @@ struct round {
 int worker_create(struct worker **worker, struct server *server, const struct worker_plan *plan,
 		  struct failure *failure);
 int worker_start(struct worker *worker, struct failure *failure);
-void worker_adopt(struct worker *worker, struct link *link);
+/* The worker first moves to @seat, if that is not where it is. */
+void worker_adopt(struct worker *worker, struct link *link, struct seat seat);
 /* Leave @round alone until it has finished. */
 void workers_go_round(struct server *server, struct round *round);
 

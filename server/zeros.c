@@ -9,7 +9,7 @@ static int create(struct zeros *zeros, const struct worker *worker)
 {
 	struct failure failure = { "out of memory" };
 
-	zeros->region = arena_create(&zeros->arena, WIRE_BLOCK_SIZE, worker->node)
+	zeros->region = arena_create(&zeros->arena, WIRE_BLOCK_SIZE, worker->seat.node)
 				?: link_memory_add(worker->server->memory, zeros->arena.base,
 						   WIRE_BLOCK_SIZE, &failure);
 	if (zeros->region >= 0)

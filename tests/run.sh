@@ -17,6 +17,7 @@ The wider ones, which .ci/run adds. "wide" stands for them all:
   rdma-rest   the rest of the system suite, in that guest
   second-kernel
               the tests that depend most on the kernel, over RDMA with Linux 6.1
+  numa        where workers are placed, in a guest with four NUMA nodes and udev
   containers  the tests of the mount, with each mount in a PID namespace of its own
   threads     the tests that keep most threads busy, under TSan
   install     meson install, the Debian packages, and those under systemd in the guest
@@ -28,6 +29,7 @@ On demand:
   threads-all the whole system suite under TSan
   cluster     Slurm, Kubernetes, the image, the RPMs and the client on older libraries; needs
               micromamba, and a Debian mirror
+  arm64       a cross-build, and its unit tests under qemu-user with pages of 4 and 64 KiB
   heavy       a million files, and the loaders with their real libraries; needs micromamba,
               or a Python with those libraries in $PENSTOCK_LOADER_PYTHON
 
@@ -41,11 +43,11 @@ END
 cd "$(dirname "$(realpath "$0")")/.."
 # Guests come first: each leaves most of a core idle, which builds the later stages meanwhile.
 default_stages=(rdma unit fuzz sanitized unsanitized)
-wide_stages=(rdma-rest second-kernel containers threads install)
-other_stages=(host guest-6.12 guest-6.1 threads-all cluster heavy)
+wide_stages=(rdma-rest second-kernel numa containers threads install)
+other_stages=(host guest-6.12 guest-6.1 threads-all cluster arm64 heavy)
 pytest=(/usr/bin/python3 -m pytest -q tests/system)
-rdma_tests="over_rdma or (guest and not test_tree_) or test_drives or test_read_path or \
-test_recovery or test_rails or test_library or test_tree_changes or test_tree_xattrs"
+rdma_tests="over_rdma or (guest and not test_tree_ and not adapter_is_reset) or test_drives or \
+test_read_path or test_recovery or test_rails or test_library or test_tree_changes or test_tree_xattrs"
 kernel_tests="test_drives or test_read_path or test_restricted_hosts or test_model_loading or \
 test_waiting_readers or test_tree_changes or test_tree_races or test_tree_cuts or \
 test_tree_following or test_tree_xattrs or test_tree_idmaps or \
@@ -58,6 +60,7 @@ test_mount_helper or test_recovery or test_failing_drives"
 jobs=${PENSTOCK_JOBS:-$(($(nproc) < 4 ? 3 * $(nproc) : 12))}
 effort=${PENSTOCK_EFFORT:-1}
 marker=
+guest_options=()
 passed=0
 failed=0
 failed_stages=()
@@ -95,7 +98,7 @@ meson_tests() {
 	rm -f "$report"
 	ASAN_OPTIONS=abort_on_error=1 UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1:print_stacktrace=1 \
 		meson test -C "$@" --print-errorlogs --timeout-multiplier "$effort" || status=$?
-	cp "$report" "$reports/$1.xml" && return "$status"
+	cp "$report" "$(mktemp -p "$reports" --suffix .xml)" && return "$status"
 }
 
 unit_tests() {
@@ -129,7 +132,7 @@ guest_tests() {
 	# This compiles the tests, which would take the guest long.
 	"${pytest[@]}" --collect-only >/dev/null || true
 	# shellcheck disable=SC2016 # expanded in the guest
-	PENSTOCK_BUILD=build tests/guest/run.sh --kernel "$1" --out "$reports" \
+	PENSTOCK_BUILD=build tests/guest/run.sh --kernel "$1" "${guest_options[@]}" --out "$reports" \
 		sh -c 'exec "$@" --junitxml="$PENSTOCK_GUEST_OUT/guest-$(uname -r).xml"' sh \
 		"${pytest[@]}" -p no:xdist -p no:xdist.looponfail "${@:2}" "${pytest_arguments[@]}"
 }
@@ -151,7 +154,7 @@ install_loaders() {
 }
 
 is_guest() {
-	[[ $1 == rdma* || $1 == second-kernel || $1 == guest-* ]]
+	[[ $1 == rdma* || $1 == second-kernel || $1 == numa || $1 == guest-* ]]
 }
 
 # Does ahead of time what the stage would do first. It leaves alone build/, which a guest runs from.
@@ -208,11 +211,20 @@ run_stage() {
 	rdma) guest_tests 6.12 -k "$rdma_tests" ;;
 	rdma-rest) guest_tests 6.12 -k "not ($rdma_tests)" ;;
 	second-kernel) guest_tests 6.1 -k "$kernel_tests" ;;
+	numa)
+		local guest_options=(--shape numa --udev)
+		guest_tests 6.12 -m numa -o python_files=test_placement.py
+		;;
 	guest-*) guest_tests "${1#guest-}" ;;
 	install)
 		tests/packages.sh guest install && build_plain && build_packages || return
 		system_tests build -m install || status=$?
 		guest_tests 6.1 -m install -o python_files=test_systemd.py && return "$status"
+		;;
+	arm64)
+		tests/packages.sh arm64 && tests/arm64.sh build-arm64 && build build-arm64 || return
+		meson_tests build-arm64 || status=$?
+		QEMU_PAGESIZE=65536 meson_tests build-arm64 && return "$status"
 		;;
 	cluster) tests/packages.sh install cluster && build_plain && system_tests build -m cluster ;;
 	heavy) install_loaders && build_plain && system_tests build --heavy -m heavy ;;

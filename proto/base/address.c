@@ -66,6 +66,13 @@ uint16_t address_port(const union address *address)
 						       : address->ipv6.sin6_port);
 }
 
+bool address_is_wildcard(const union address *address)
+{
+	return address->any.sa_family == AF_INET6
+		       ? IN6_IS_ADDR_UNSPECIFIED(&address->ipv6.sin6_addr)
+		       : address->ipv4.sin_addr.s_addr == INADDR_ANY;
+}
+
 void address_pack(const union address *address, uint8_t bytes[16])
 {
 	static const uint8_t mapped[12] = { [10] = 0xff, [11] = 0xff };

@@ -27,6 +27,8 @@ int address_resolve(const char *text, uint16_t port, union address *found, unsig
 
 socklen_t address_size(const union address *address);
 uint16_t address_port(const union address *address);
+/* 0.0.0.0 or ::, which stand for all addresses of their family. */
+bool address_is_wildcard(const union address *address);
 
 /* The host as 16 bytes, with IPv4 mapped into IPv6. */
 void address_pack(const union address *address, uint8_t bytes[16]);

@@ -42,6 +42,15 @@ int cpus_pick(const cpu_set_t *set, unsigned index)
 	}
 }
 
+static cpu_set_t only_core(int cpu)
+{
+	cpu_set_t only;
+
+	CPU_ZERO(&only);
+	CPU_SET(cpu, &only);
+	return only;
+}
+
 int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void *), void *argument)
 {
 	pthread_attr_t attributes;
@@ -52,10 +61,8 @@ int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void
 	sigfillset(&all);
 	pthread_attr_setsigmask_np(&attributes, &all);
 	if (cpu != CPU_ANY) {
-		cpu_set_t only;
+		cpu_set_t only = only_core(cpu);
 
-		CPU_ZERO(&only);
-		CPU_SET(cpu, &only);
 		pthread_attr_setaffinity_np(&attributes, sizeof(only), &only);
 	}
 	error = pthread_create(thread, &attributes, run, argument);
@@ -63,4 +70,11 @@ int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void
 		pthread_setname_np(*thread, name);
 	pthread_attr_destroy(&attributes);
 	return -error;
+}
+
+void thread_pin(pthread_t thread, int cpu)
+{
+	cpu_set_t only = only_core(cpu);
+
+	pthread_setaffinity_np(thread, sizeof(only), &only);
 }

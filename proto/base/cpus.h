@@ -23,3 +23,5 @@ int cpus_pick(const cpu_set_t *set, unsigned index);
 /* Starts a thread with all signals blocked, pinned to @cpu unless that is CPU_ANY. */
 int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void *),
 		 void *argument);
+/* The thread stays where it is if the cpuset has lost @cpu. */
+void thread_pin(pthread_t thread, int cpu);

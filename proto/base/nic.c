@@ -130,23 +130,38 @@ static bool has_host(const struct ifaddrs *entry, const union address *wanted)
 	memcpy(&address, entry->ifa_addr, address_size(wanted));
 	address_pack(&address, own);
 	address_pack(wanted, other);
-	return !memcmp(own, other, sizeof(own));
+	return address_is_wildcard(wanted) || !memcmp(own, other, sizeof(own));
 }
 
-struct nic nic_of_address(const union address *local)
+static bool is_wanted(const struct ifaddrs *entry, const union address *locals, unsigned count)
 {
-	char name[NIC_NAME_SIZE] = "";
+	while (count && !has_host(entry, &locals[count - 1]))
+		count--;
+	return count;
+}
+
+unsigned nics_of_addresses(const union address *locals, unsigned count, struct nic *found,
+			   unsigned capacity)
+{
+	unsigned stored = 0;
 	struct ifaddrs *all;
 
 	if (getifaddrs(&all))
-		return no_nic;
-	for (struct ifaddrs *entry = all; entry && !name[0]; entry = entry->ifa_next) {
-		if (has_host(entry, local))
-			snprintf(name, sizeof(name), "%s", entry->ifa_name);
+		return 0;
+	for (struct ifaddrs *entry = all; entry && stored < capacity; entry = entry->ifa_next) {
+		const struct ifaddrs *first = all;
+
+		*strchrnul(entry->ifa_name, ':') = '\0'; /* a label, as in eth0:1 */
+		if (!is_wanted(entry, locals, count))
+			continue;
+		while (strcmp(first->ifa_name, entry->ifa_name) != 0 ||
+		       !is_wanted(first, locals, count))
+			first = first->ifa_next;
+		if (first == entry)
+			found[stored++] = nic_of_interface(SYSFS, entry->ifa_name);
 	}
 	freeifaddrs(all);
-	*strchrnul(name, ':') = '\0'; /* a label, as in eth0:1 */
-	return name[0] ? nic_of_interface(SYSFS, name) : no_nic;
+	return stored;
 }
 
 struct route_message {

@@ -20,7 +20,9 @@ struct nic {
 /* These three ask the driver, and wait while it is being reset. @sysfs is SYSFS but in tests. */
 struct nic nic_of_interface(const char *sysfs, const char *name);
 struct nic nic_of_rdma_port(const char *sysfs, const char *device, unsigned port);
-struct nic nic_of_address(const union address *local);
+/* Stores the NIC of each interface that has any of @locals, and returns how many it stored. */
+unsigned nics_of_addresses(const union address *locals, unsigned count, struct nic *found,
+			   unsigned capacity);
 
 /*
  * For loops: these two ask the driver only until they have once seen the NIC up, and then remember.

@@ -148,6 +148,7 @@ struct listener {
 	struct watch watch;
 	struct timer resume;
 	void *endpoint;
+	const void *device; /* the RDMA device that has the address, or NULL for all */
 };
 
 /* Set the loop and the callbacks first. -ENODEV: no RDMA device has this address. */

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "proto/base/arena.h"
-#include "proto/base/sysfs.h"
 #include "proto/link/rdma.h"
 
 /* The figure that we advise must also cover the queues and the least buffers that come next. */
@@ -197,11 +196,6 @@ void link_memory_remove(struct link_memory *memory, int region)
 	pthread_mutex_unlock(&memory->lock);
 }
 
-int rdma_device_node(struct ibv_context *device)
-{
-	return (int)sysfs_number(NUMA_NODE_ANY, "%s/device/numa_node", device->device->ibdev_path);
-}
-
 void rdma_open_devices(void)
 {
 	struct ibv_context **devices = rdma_get_devices(NULL);
@@ -211,24 +205,58 @@ void rdma_open_devices(void)
 		rdma_free_devices(devices);
 }
 
-int link_memory_prepare(struct link_memory *memory, int node, struct failure *failure)
+static bool has_active_port(struct ibv_context *device)
 {
-	struct ibv_context **devices = rdma_get_devices(NULL);
-	struct rdma_domain *domain;
-	int error = 0;
+	struct ibv_port_attr port;
+
+	for (uint8_t number = 1; number && !ibv_query_port(device, number, &port); number++) {
+		if (port.state == IBV_PORT_ACTIVE)
+			return true;
+	}
+	return false;
+}
+
+static bool brings_links(struct ibv_context *device, const struct listener *const *listeners,
+			 unsigned count)
+{
+	for (unsigned i = 0; i < count; i++) {
+		if (!listeners[i]->device || listeners[i]->device == device)
+			return has_active_port(device);
+	}
+	return false;
+}
+
+unsigned link_rdma_devices(const struct listener *const *listeners, unsigned count)
+{
+	struct ibv_context **devices = count ? rdma_get_devices(NULL) : NULL;
+	unsigned found = 0;
 
 	if (!devices)
 		return 0;
-	for (struct ibv_context **device = devices; *device && !error; device++) {
-		int device_node = rdma_device_node(*device);
+	for (struct ibv_context **device = devices; *device; device++)
+		found += brings_links(*device, listeners, count);
+	rdma_free_devices(devices);
+	return found;
+}
 
-		if (device_node == node || device_node == NUMA_NODE_ANY) {
-			error = rdma_domain_get(memory, *device, &domain, failure);
-			rdma_domain_put(domain);
-		}
+void link_memory_prepare(struct link_memory *memory, const struct listener *const *listeners,
+			 unsigned count)
+{
+	struct ibv_context **devices = rdma_get_devices(NULL);
+	struct rdma_domain *domain;
+	struct failure failure;
+
+	if (!devices)
+		return;
+	for (struct ibv_context **device = devices; *device; device++) {
+		if (!brings_links(*device, listeners, count))
+			continue;
+		if (rdma_domain_get(memory, *device, &domain, &failure))
+			log_line("%s: %s; its clients get no RDMA while that lasts",
+				 (*device)->device->name, failure.text);
+		rdma_domain_put(domain);
 	}
 	rdma_free_devices(devices);
-	return error;
 }
 
 void link_notice_devices(void)
@@ -239,17 +267,4 @@ void link_notice_devices(void)
 
 	if (devices)
 		ibv_free_device_list(devices);
-}
-
-unsigned link_rdma_devices(int *nodes, unsigned capacity)
-{
-	struct ibv_context **devices = rdma_get_devices(NULL);
-	unsigned count = 0;
-
-	if (!devices)
-		return 0;
-	for (; count < capacity && devices[count]; count++)
-		nodes[count] = rdma_device_node(devices[count]);
-	rdma_free_devices(devices);
-	return count;
 }

@@ -10,6 +10,7 @@
 #define LINK_REGIONS_MAX 256
 
 struct link_memory;
+struct listener;
 
 /* Pinned memory that one RDMA link with this window needs for its queues. */
 size_t link_pinned_size(unsigned window);
@@ -24,8 +25,11 @@ int link_memory_add(struct link_memory *memory, void *base, size_t size, struct 
 /* No request may be using the region. */
 void link_memory_remove(struct link_memory *memory, int region);
 
-/* Registers now, and not at the first link, with the devices on NUMA @node or on none. */
-int link_memory_prepare(struct link_memory *memory, int node, struct failure *failure);
+/* How many RDMA devices with an active port can bring a link to one of these RDMA listeners. */
+unsigned link_rdma_devices(const struct listener *const *listeners, unsigned count);
+/* Registers with those now, not on a loop. One that refuses is tried again at its first link. */
+void link_memory_prepare(struct link_memory *memory, const struct listener *const *listeners,
+			 unsigned count);
 
 /*
  * Call this on the main thread before another may come upon a new device. It opens none.
@@ -33,6 +37,3 @@ int link_memory_prepare(struct link_memory *memory, int node, struct failure *fa
  * they lie in the heaps of different threads, the removal of one makes it drop the rest for good.
  */
 void link_notice_devices(void);
-
-/* Stores the NUMA nodes of up to @capacity RDMA devices, and returns how many it stored. */
-unsigned link_rdma_devices(int *nodes, unsigned capacity);

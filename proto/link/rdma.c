@@ -291,6 +291,7 @@ static int listen_on(struct listener *listener, const union address *address)
 	rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof(on));
 	if (rdma_bind_addr(id, &local.any) || rdma_listen(id, BACKLOG))
 		return errno == EADDRNOTAVAIL ? -ENODEV : -errno;
+	listener->device = id->verbs;
 	rdma_open_devices(); /* or the first request would, on the loop */
 	return 0;
 }

@@ -57,7 +57,6 @@ static inline struct rdma_link *to_rdma(struct link *link)
 int rdma_domain_get(struct link_memory *memory, struct ibv_context *device,
 		    struct rdma_domain **domain, struct failure *failure);
 void rdma_domain_put(struct rdma_domain *domain);
-int rdma_device_node(struct ibv_context *device);
 /* Does the part of rdma_domain_get() that may wait for a device node. Not for a loop's thread. */
 void rdma_open_devices(void);
 /* Describes errno after a verb that pins @size bytes has failed. */

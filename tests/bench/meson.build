@@ -18,7 +18,6 @@ instruments = [
   executable('bare-fuse', 'bare_fuse.c', dependencies: [proto, fuse], build_by_default: false),
   executable('load', 'load.c', dependencies: dependency('threads'), build_by_default: false),
   executable('array', 'array.c', dependencies: [proto, fuse], build_by_default: false),
-  executable('load', 'load.c', build_by_default: false),
   shared_module('count-verbs', 'count_verbs.c', name_prefix: '', build_by_default: false),
 ]
 

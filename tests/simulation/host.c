@@ -70,7 +70,7 @@ REPLACE(size_t, memlock_limit, void)
 	return SIZE_MAX;
 }
 
-REPLACE(unsigned, link_rdma_devices, int *nodes, unsigned capacity)
+REPLACE(unsigned, link_rdma_devices, const struct listener *const *listeners, unsigned count)
 {
 	return 0;
 }

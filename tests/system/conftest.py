@@ -42,7 +42,8 @@ def pytest_collection_modifyitems(config, items):
                 "heavy": not config.getoption("--heavy"), "unsanitized": machine.is_sanitized(),
                 "sees_callers": machine.IN_CONTAINER,
                 "one_kernel": machine.IN_GUEST and os.uname().release.startswith("6.1.")}
-    unwanted.update({stage: stage != config.option.markexpr for stage in ("install", "cluster")})
+    unwanted.update({stage: stage != config.option.markexpr
+                     for stage in ("install", "cluster", "numa")})
 
     def is_unwanted(item):
         return any(unwanted.get(marker.name) for marker in item.iter_markers())

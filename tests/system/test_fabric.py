@@ -1,12 +1,14 @@
 """What a real fabric brings and Soft-RoCE alone does not. support/fabric_faults.c plays it."""
 
+import contextlib
 import json
+import resource
 
 import pytest
 
 from support.data import assert_pattern, read_range, write_pattern
-from support.machine import MIB, PATIENCE, REPOSITORY
-from support.processes import run
+from support.machine import ADDRESSES, MIB, PATIENCE, REPOSITORY
+from support.processes import run, unused_users
 from support.reading import arguments
 from support.waiting import wait_for
 
@@ -77,6 +79,21 @@ def test_a_device_node_that_is_gone_does_not_stall_the_server(rig, image):
     assert "/dev/infiniband/rdma_cm: No such file" in server.log()
 
 
+@pytest.mark.unsanitized
+def test_a_device_that_refuses_the_buffers_sends_only_its_own_clients_to_tcp(rig, faults, image):
+    server = rig.serve(image, address=None, env=faults(REFUSE="rxe1"))
+    assert "rxe1: cannot register" in server.log()
+    for server.address, transport in zip(ADDRESSES, ["rdma", "tcp"]):
+        assert_reads(rig.mount(server, expect=transport, threads=1))
+
+
+def test_a_memlock_limit_that_is_enough_for_one_of_the_devices_is_enough(rig, image):
+    server = rig.serve(image, address=None, memory=None, user=next(unused_users),
+                       limits={resource.RLIMIT_MEMLOCK: 7 * MIB})
+    server.address = ADDRESSES[1]
+    assert_reads(rig.mount(server, transport="rdma", threads=1, key=rig.key))
+
+
 def add_interface(rig, name, *kind, address=None):
     run("ip", "link", "add", name, "mtu", "9000", "type", *kind)
     rig.defer(run, "ip", "link", "delete", name)
@@ -114,6 +131,30 @@ def test_a_device_that_comes_late_is_served_and_so_is_its_successor(rig, image):
     assert_reads(mount)
     mount.unmount()
     server.stop()
+    assert removal.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("listen", [None, "198.18.6.1"])
+def test_a_mount_reads_over_rdma_again_after_the_servers_adapter_is_reset(rig, image, listen):
+    """The adapter comes back as another device with the same address."""
+    address = "198.18.6.1"
+    add_interface(rig, "old0", "dummy", address=address)
+    add_interface(rig, "new0", "dummy", address="198.18.5.1")
+    run("rdma", "link", "add", "old0", "type", "rxe", "netdev", "old0")
+    with contextlib.ExitStack() as daemons:
+        server = rig.serve(image, "--transport", "rdma", address=listen)
+        daemons.callback(server.stop)
+        server.address = address
+        mount = rig.mount(server, transport="rdma", threads=1)
+        daemons.callback(mount.unmount)
+        assert_reads(mount)
+        removal = rig.spawn("rdma", "link", "delete", "old0")
+        wait_for(lambda: "lost" in mount.log(), "the news of the removal")
+        run("ip", "address", "delete", f"{address}/24", "dev", "old0")
+        run("ip", "address", "add", f"{address}/24", "dev", "new0")
+        add_device(rig, "new0")
+        assert_reads(mount)
+        assert mount.stats()["transport"] == "rdma"
     assert removal.wait(PATIENCE) == 0
 
 

@@ -196,10 +196,13 @@ static union address parsed(const char *text)
 TEST(addresses_and_routes_lead_to_interfaces)
 {
 	union address own = parsed("127.0.0.1"), peer = parsed("127.0.0.2");
-	union address foreign = parsed("203.0.113.77");
+	union address foreign = parsed("203.0.113.77"), any = parsed("0.0.0.0");
+	struct nic found[2];
 
-	assert_string_equal(shown(nic_of_address(&own)), "node -1, 0, up, virtual");
-	assert_false(nic_of_address(&foreign).up);
+	assert_int_equal(nics_of_addresses(&foreign, 1, found, 2), 0);
+	assert_int_equal(nics_of_addresses(&any, 1, found, 1), 1);
+	assert_int_equal(nics_of_addresses((union address[]){ own, foreign, own }, 3, found, 2), 1);
+	assert_string_equal(shown(found[0]), "node -1, 0, up, virtual");
 	for (int round = 0; round < 2; round++)
 		assert_string_equal(shown(nic_of_tcp_connection(&own, &peer)),
 				    "node -1, 0, up, virtual");

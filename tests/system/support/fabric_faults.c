@@ -1,6 +1,8 @@
 /* Preloaded into either end, this does what a fabric or a peer may. Variables name the faults. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <rdma/rdma_cma.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,11 +33,21 @@ int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 	return ORIGINAL(rdma_resolve_route)(id, timeout_ms);
 }
 
+/* REFUSE=DEVICE: it registers no memory. */
+static bool refuses(const struct ibv_pd *pd)
+{
+	const char *name = getenv("REFUSE");
+
+	errno = EIO;
+	return name && !strcmp(name, pd->context->device->name);
+}
+
 /* NOTE_KEY_IN=FILE: the key and the address of the latest region that the peer may write to. */
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				unsigned access)
 {
-	struct ibv_mr *region = ORIGINAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
+	struct ibv_mr *region =
+		refuses(pd) ? NULL : ORIGINAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
 	const char *path = getenv("NOTE_KEY_IN");
 	FILE *note = path && region && (access & IBV_ACCESS_REMOTE_WRITE) ? fopen(path, "w") : NULL;
 
