@@ -7,7 +7,8 @@
  */
 #include "server/io/courtesy.h"
 
-#define COURTESY_TIME (50 * MILLISECOND)
+#define ANSWER_WAIT SECOND
+#define NEXT_READ_WAIT (50 * MILLISECOND)
 #define DEPTH_MIN 4
 #define GAIN_MIN 1.15
 
@@ -48,14 +49,25 @@ void courtesy_note_small_read(struct courtesy *courtesy, uint64_t lane,
 						 .measure_from = NEVER };
 	}
 	entry->reader = reader;
-	entry->until = now + COURTESY_TIME;
+	entry->until = now + ANSWER_WAIT;
+	entry->answered = false;
+}
+
+void courtesy_note_answer(struct courtesy *courtesy, uint64_t lane)
+{
+	struct courtesy_lane *entry = find(courtesy, lane);
+
+	if (entry)
+		entry->answered = true;
 }
 
 bool courtesy_allows(struct courtesy *courtesy, uint64_t lane, const struct account *account,
 		     unsigned held, uint64_t now)
 {
-	const struct courtesy_lane *entry = find(courtesy, lane);
+	struct courtesy_lane *entry = find(courtesy, lane);
 
+	if (entry && entry->answered)
+		entry->until = MIN(entry->until, now + NEXT_READ_WAIT);
 	return !entry || now >= entry->until || account == entry->reader || held < entry->depth;
 }
 

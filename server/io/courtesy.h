@@ -16,6 +16,7 @@ struct courtesy_lane {
 	uint64_t lane;
 	const struct account *reader; /* of the latest small read */
 	uint64_t until;
+	bool answered;
 
 	/* The search for the depth. */
 	uint64_t round;
@@ -33,6 +34,8 @@ struct courtesy {
 
 void courtesy_note_small_read(struct courtesy *courtesy, uint64_t lane,
 			      const struct account *reader, uint64_t now);
+/* Courtesy lasts until shortly after this, or a slow drive's queue would grow meanwhile. */
+void courtesy_note_answer(struct courtesy *courtesy, uint64_t lane);
 /* May @account, which has @held slots of @lane, start to read a whole block? */
 bool courtesy_allows(struct courtesy *courtesy, uint64_t lane, const struct account *account,
 		     unsigned held, uint64_t now);

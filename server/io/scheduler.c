@@ -53,6 +53,11 @@ static struct flow *flow_for(struct scheduler *scheduler, const struct ticket *t
 	return fresh;
 }
 
+static bool is_small(const struct ticket *ticket)
+{
+	return !ticket->ahead && ticket->size <= SMALL_READ;
+}
+
 int scheduler_submit(struct scheduler *scheduler, struct ticket *ticket, uint64_t now)
 {
 	ticket->flow = flow_for(scheduler, ticket);
@@ -60,7 +65,7 @@ int scheduler_submit(struct scheduler *scheduler, struct ticket *ticket, uint64_
 		return -ENOMEM;
 	list_append(ticket->ahead ? &ticket->flow->ahead : &ticket->flow->demanded, &ticket->entry);
 	ticket->account->demanded += !ticket->ahead;
-	if (!ticket->ahead && ticket->size <= SMALL_READ)
+	if (is_small(ticket))
 		courtesy_note_small_read(&scheduler->courtesy, ticket->lane, ticket->account, now);
 	return 0;
 }
@@ -174,6 +179,8 @@ struct ticket *scheduler_next(struct scheduler *scheduler, uint64_t now)
 
 void scheduler_release(struct scheduler *scheduler, struct ticket *ticket)
 {
+	if (is_small(ticket))
+		courtesy_note_answer(&scheduler->courtesy, ticket->lane);
 	ticket->account->held--;
 	shares_give_back(&scheduler->slots, ticket->lane, 1, scheduler->now);
 }

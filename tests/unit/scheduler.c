@@ -154,6 +154,24 @@ TEST(a_small_reader_keeps_the_queue_of_its_drive_short_for_a_while)
 	end();
 }
 
+TEST(a_slow_small_read_keeps_the_queue_short_until_just_after_its_answer)
+{
+	struct ticket *small;
+
+	begin(96);
+	small = submit(1, 1, 1, 4 * KIB, false);
+	submit(40, 0, 1, MIB, true);
+	dispatch_all();
+	now += 300 * MILLISECOND;
+	assert_int_equal(dispatch_all(), 0);
+	scheduler_release(&scheduler, small);
+	assert_int_equal(dispatch_all(), 0);
+	now += 100 * MILLISECOND;
+	dispatch_all();
+	assert_int_equal(accounts[0].held, 40);
+	end();
+}
+
 TEST(blocks_of_other_drives_do_not_count_beside_a_small_read)
 {
 	begin(96);
