@@ -223,6 +223,7 @@ run_stage() {
 		;;
 	arm64)
 		tests/packages.sh arm64 && tests/arm64.sh build-arm64 && build build-arm64 || return
+		local effort=$((4 * effort)) # only for the time limits
 		meson_tests build-arm64 || status=$?
 		QEMU_PAGESIZE=65536 meson_tests build-arm64 && return "$status"
 		;;
