@@ -36,13 +36,27 @@ static bool is_hopeful(const struct borrower *borrower)
 	return borrower->loop->now < borrower->claims->hopeful_until;
 }
 
+static bool join_party(const struct slots *slots, struct claim *leader, struct claim *claim)
+{
+	if (!leader->piece || !claim->piece || leader->party_size >= slots->pieces_per_block ||
+	    leader->party_bytes + claim->party_bytes > SLOT_SIZE)
+		return false;
+	leader->party_bytes += claim->party_bytes;
+	leader->party_size++;
+	list_append(&leader->companions, &claim->entry);
+	return true;
+}
+
 static void join_line(struct borrower *borrower, struct claim *claim)
 {
 	struct claims *claims = borrower->claims;
 
 	list_for_each(first, &claims->firsts, struct claim, entry) {
 		if (first->lane == claim->lane) {
-			list_append(&first->followers, &claim->entry);
+			struct claim *last = list_last(&first->followers, struct claim, entry);
+
+			if (!join_party(claims->slots, last ?: first, claim))
+				list_append(&first->followers, &claim->entry);
 			return;
 		}
 	}
@@ -61,8 +75,12 @@ static void admit_arrivals(struct borrower *borrower)
 	list_init(&in_order);
 	for (claim = newest; claim; claim = claim->next_arrival)
 		list_prepend(&in_order, &claim->entry);
-	while ((claim = list_pop(&in_order, struct claim, entry)))
-		join_line(borrower, claim);
+	while ((claim = list_pop(&in_order, struct claim, entry))) {
+		if (*claim->abandoned) /* its sweep may be over */
+			list_append(&borrower->granted, &claim->entry);
+		else
+			join_line(borrower, claim);
+	}
 }
 
 /* The rest of its line goes behind the other lines. */
@@ -93,6 +111,11 @@ static bool take(struct borrower *borrower, struct claim *claim)
 
 	if (!claim->piece)
 		claim->slot = slots_take(slots, claim->use, claim->lane, now);
+	else if (claim->party_size > 1)
+		claim->slot =
+			slots_cut_new(slots, NULL, claim->piece, claim->lane, claim->length, now)
+				? claim->piece
+				: NULL;
 	else if (cut(borrower, claim) || slots_cut_new(slots, &borrower->cutter, claim->piece,
 						       claim->lane, claim->length, now))
 		claim->slot = claim->piece;
@@ -151,6 +174,27 @@ static bool serving_may_help(const struct borrower *borrower)
 	return borrower->claims->due || (borrower->claims->starved && is_hopeful(borrower));
 }
 
+/* Before the leader's slot is used, so that the loan of its block cannot end. */
+static void part_company(struct borrower *borrower, struct claim *leader)
+{
+	const struct claim *before = leader;
+	struct list *rest = borrower->granted.next;
+	struct claim *claim;
+
+	while ((claim = list_pop(&leader->companions, struct claim, entry))) {
+		if (!leader->slot && !*claim->abandoned) {
+			claim_wait(borrower, claim);
+			continue;
+		}
+		if (leader->slot) {
+			claim->slot = slots_cut_behind(borrower->claims->slots, before->slot,
+						       before->length, claim->piece);
+			before = claim;
+		}
+		list_append(rest, &claim->entry);
+	}
+}
+
 static void grant(struct task *task)
 {
 	struct borrower *borrower = container_of(task, struct borrower, grant);
@@ -161,8 +205,10 @@ static void grant(struct task *task)
 		lock_drop(&borrower->claims->slots->lock);
 	}
 	task_cancel(task); /* serving has asked for what follows */
-	while ((claim = list_pop(&borrower->granted, struct claim, entry)))
+	while ((claim = list_pop(&borrower->granted, struct claim, entry))) {
+		part_company(borrower, claim);
 		claim->granted(claim, borrower);
+	}
 }
 
 void borrower_init(struct borrower *borrower, struct claims *claims, struct loop *loop)
@@ -194,6 +240,9 @@ void claim_wait(struct borrower *borrower, struct claim *claim)
 	uint64_t lane = claim->lane;
 
 	list_init(&claim->followers);
+	list_init(&claim->companions);
+	claim->party_bytes = round_up(claim->length, PIECE_UNIT);
+	claim->party_size = 1;
 	claim->next_arrival = claims->arrivals;
 	while (!atomic_compare_exchange_weak(&claims->arrivals, &claim->next_arrival, claim))
 		;
@@ -214,19 +263,34 @@ void borrower_return(struct borrower *borrower, struct slot *slot)
 		claims->due = true;
 }
 
-void borrower_sweep(struct borrower *borrower)
+static void take_abandoned(struct borrower *borrower, struct list *list)
+{
+	list_for_each_safe(claim, list, struct claim, entry) {
+		if (*claim->abandoned)
+			list_move_last(&borrower->granted, &claim->entry);
+	}
+}
+
+static void search_lines(struct borrower *borrower)
+{
+	list_for_each(first, &borrower->claims->firsts, struct claim, entry) {
+		take_abandoned(borrower, &first->companions);
+		take_abandoned(borrower, &first->followers);
+		list_for_each(leader, &first->followers, struct claim, entry)
+			take_abandoned(borrower, &leader->companions);
+	}
+}
+
+void borrower_sweep(struct borrower *borrower, uint64_t abandoned_count)
 {
 	struct claims *claims = borrower->claims;
 
 	if (!claims->waiting && !claims->due)
 		return;
 	borrower_lock(borrower);
-	list_for_each(first, &claims->firsts, struct claim, entry) {
-		list_for_each_safe(claim, &first->followers, struct claim, entry) {
-			if (*claim->abandoned)
-				list_move_last(&borrower->granted, &claim->entry);
-		}
-	}
+	if (claims->swept != abandoned_count)
+		search_lines(borrower);
+	claims->swept = abandoned_count;
 	lock_drop(&claims->slots->lock);
 	grant(&borrower->grant);
 }

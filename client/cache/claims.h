@@ -2,6 +2,7 @@
  * Who waits for a slot. Each lane has a line, and the lines take turns. Joining one needs no lock,
  * and a worker serves them at the end of a turn in which that can help, or when it takes the lock
  * for itself. So the cost depends on the number of lanes, and not on the number of waiters.
+ * Small reads stand in line as parties that fill a block, which is cut for them without the lock.
  */
 #pragma once
 
@@ -21,12 +22,15 @@ struct claim {
 
 	struct claim *next_arrival;
 	struct list entry;
-	struct list followers; /* of the first in a line */
+	struct list followers;  /* of the first in a line */
+	struct list companions; /* of the first in a party */
+	uint32_t party_bytes, party_size;
 };
 
 struct claims {
 	struct slots *slots;
 	struct list firsts; /* under the lock of the slots */
+	uint64_t swept;     /* likewise: the count of abandoned requests at the last search */
 	struct claim *_Atomic arrivals;
 
 	/* What spares the lock. These may miss a line, but never show one that is not there. */
@@ -63,5 +67,8 @@ void claim_wait(struct borrower *borrower, struct claim *claim);
 void borrower_return(struct borrower *borrower, struct slot *slot);
 /* Call this after returning or releasing slots, or holding the lock of a file. */
 void borrower_attend(struct borrower *borrower);
-/* Call this now and then, with no lock held. It ends abandoned claims, and serves the others. */
-void borrower_sweep(struct borrower *borrower);
+/*
+ * Call this now and then, with no lock held. It serves the lines, and ends abandoned claims if
+ * @abandoned_count, which is raised after their flags, has changed.
+ */
+void borrower_sweep(struct borrower *borrower, uint64_t abandoned_count);

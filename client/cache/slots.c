@@ -6,7 +6,6 @@
 
 #include "client/cache/host.h"
 
-#define PIECE_UNIT (4 * KIB)
 #define LOAN_NUMBER(loan) ((uint32_t)((loan) >> 32))
 #define LOAN_SLOTS(loan) ((uint32_t)(loan))
 
@@ -187,17 +186,29 @@ bool slots_cut_new(struct slots *slots, struct cutter *cutter, struct slot *piec
 		   size_t length, uint64_t now)
 {
 	struct block *block = lend(slots, SLOT_DEMANDED, lane, now);
-	struct remnant *remnant = remnant_of(cutter, lane);
+	struct remnant *remnant;
 
 	if (!block)
 		return false;
 	start_slot(slots, piece, block, 0, SLOT_DEMANDED);
-	if (length > SLOT_SIZE / 2)
+	if (!cutter || length > SLOT_SIZE / 2)
 		return true;
-	remnant = remnant ?: &cutter->remnants[cutter->next++ % ARRAY_SIZE(cutter->remnants)];
+	remnant = remnant_of(cutter, lane)
+			  ?: &cutter->remnants[cutter->next++ % ARRAY_SIZE(cutter->remnants)];
 	*remnant = (struct remnant){ block, lane, LOAN_NUMBER(block->loan),
 				     round_up(length, PIECE_UNIT), slots->pieces_per_block - 1 };
 	return true;
+}
+
+struct slot *slots_cut_behind(struct slots *slots, const struct slot *before, size_t its_length,
+			      struct slot *piece)
+{
+	struct block *block = before->block;
+
+	block->loan++;
+	return start_slot(slots, piece, block,
+			  before->data - block->data + round_up(its_length, PIECE_UNIT),
+			  SLOT_DEMANDED);
 }
 
 bool slot_return(struct slots *slots, struct slot *slot)

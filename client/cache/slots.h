@@ -11,6 +11,7 @@
 #include "proto/base/arena.h"
 
 #define SLOT_SIZE WIRE_BLOCK_SIZE
+#define PIECE_UNIT (4 * KIB)
 
 enum slot_use {
 	SLOT_DEMANDED, /* a read that somebody waits for */
@@ -86,9 +87,12 @@ bool slots_plentiful(struct slots *slots, uint64_t now);
 /* Makes @piece a demanded slot of @length, out of what @cutter has left. It needs no lock. */
 bool slots_cut(struct slots *slots, struct cutter *cutter, struct slot *piece, uint64_t lane,
 	       size_t length);
-/* The same out of a new block, which needs the lock. */
+/* The same out of a new block, which needs the lock. Without @cutter the rest is the caller's. */
 bool slots_cut_new(struct slots *slots, struct cutter *cutter, struct slot *piece, uint64_t lane,
 		   size_t length, uint64_t now);
+/* Cuts @piece from that rest, while @before is still lent. It needs no lock. */
+struct slot *slots_cut_behind(struct slots *slots, const struct slot *before, size_t its_length,
+			      struct slot *piece);
 
 /* Nothing can write to it any more. True if that ends the loan of its block. */
 bool slot_return(struct slots *slots, struct slot *slot);

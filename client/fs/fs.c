@@ -35,7 +35,7 @@ static void tidy(struct fs_worker *worker, uint64_t now)
 	while ((lookup = habits_expire(&worker->fs->habits, now)))
 		call_destroy(lookup, worker);
 	/* With time, a hung export stops counting against the depth, and claims are abandoned. */
-	borrower_sweep(&worker->fetcher.borrower);
+	borrower_sweep(&worker->fetcher.borrower, worker->fs->watchdog.abandoned_count);
 }
 
 static void tick(struct task *task)

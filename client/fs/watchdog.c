@@ -181,6 +181,7 @@ static void give_up(struct watchdog *watchdog, struct waiter *waiter, int error)
 	else
 		reply_error(watchdog->channel, &waiter->caller, error);
 	waiter->abandoned = true;
+	watchdog->abandoned_count++;
 	list_remove(&waiter->entry);
 }
 

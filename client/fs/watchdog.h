@@ -35,6 +35,7 @@ struct watchdog {
 	unsigned list_count;
 	uint64_t timeout;
 	counter timeouts;
+	_Atomic uint64_t abandoned_count;
 	struct {
 		counter key, at;
 	} timed_out[64];

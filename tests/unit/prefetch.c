@@ -444,32 +444,45 @@ PROPERTY(so_does_a_crowd_that_waits, 4)
 	end();
 }
 
-static void wait_for_a_hung_export(void)
+static void wait_for_a_hung_export(uint64_t size)
 {
 	begin(128, 0, 1024 * GIB);
 	hung = sources;
 	for (unsigned i = 1; i < CROWD; i++)
-		start_lone_read(&reads[i], sources, MIB);
+		start_lone_read(&reads[i], sources, size);
 	pass_time(2 * SHARE_STALL_TIME);
 }
 
 TEST(and_a_stream_beside_a_crowd_that_waits_for_a_hung_export)
 {
-	wait_for_a_hung_export();
+	wait_for_a_hung_export(MIB);
 	acquisitions = attempts = 0;
 	read_blocks(&sources[2], 256);
 	assert_lock_is_rare();
 	end();
 }
 
-TEST(a_sweep_ends_abandoned_claims_wherever_they_stand)
+PROPERTY(a_sweep_ends_abandoned_claims_wherever_they_stand, 6)
 {
-	wait_for_a_hung_export();
-	for (unsigned i = 100; i < CROWD; i += 2)
-		reads[i].abandoned = true;
-	borrower_sweep(&workers->fetcher.borrower);
-	for (unsigned i = 100; i < CROWD; i++)
+	const unsigned first_in_line = 2000;
+
+	wait_for_a_hung_export(MIB >> chance_between(0, 8));
+	for (unsigned i = first_in_line; i < CROWD; i++)
+		reads[i].abandoned = chance_one_in(2);
+	borrower_sweep(&workers->fetcher.borrower, 1);
+	for (unsigned i = first_in_line; i < CROWD; i++)
 		assert_int_equal(!reads[i].source, reads[i].abandoned);
+	end();
+}
+
+TEST(small_reads_wait_as_parties_that_fill_a_block)
+{
+	const struct claim *first;
+
+	wait_for_a_hung_export(100 * KIB);
+	borrower_sweep(&workers->fetcher.borrower, 0);
+	first = list_first(&cache.claims.firsts, struct claim, entry);
+	assert_int_equal(first->party_size, MIB / (100 * KIB));
 	end();
 }
 
