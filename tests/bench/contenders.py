@@ -61,12 +61,15 @@ def serve(session, build, transport, server_arguments, export, feeder=()):
 
 
 def penstock(session, data, kind, build, transport, options, server_arguments):
+    def stats(*target):
+        return json.loads(run(build / "penstock", "stats", *target, "--json"))
+
     address, reach = serve(session, build, transport, server_arguments,
                            f"{kind}={getattr(data, kind)}")
     session.fuse(build / "penstock", "mount", f"{address}:/", session.mountpoint, "-f", "-o",
                  ",".join(filter(None, [reach, session.options, options])))
-    session.counters = lambda: json.loads(run(build / "penstock", "stats", session.mountpoint,
-                                              "--json"))["counters"]
+    session.counters = lambda: stats(session.mountpoint)["counters"]
+    session.may_keep_data = data.size <= stats(f"{address}:/", "-o", reach)["memory"]
     return session.mountpoint / kind
 
 

@@ -56,8 +56,11 @@ def write_names(path, size):
 
 
 def write_modules(path, size):
-    shutil.copytree(Path(os.__file__).parent, path, symlinks=True,
-                    ignore=shutil.ignore_patterns("test", "config-*", "*-packages"))
+    """By tar, since Python's own copy takes minutes in the guest."""
+    path.mkdir()
+    run("bash", "-o", "pipefail", "-c",
+        'tar -cC "$0" --exclude={test,lib2to3,distutils,"config-*","*-packages"} . | tar -xC "$1"',
+        Path(os.__file__).parent, path)
 
 
 def write_linked(pattern, path, size):

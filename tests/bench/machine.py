@@ -108,6 +108,7 @@ class Session(contextlib.ExitStack):
         self.bound = self.dialled = LOOPBACK  # the server's address, as each end knows it
         self.options = ""  # more for a mount of Penstock
         self.counters = dict  # gives those of a mount of Penstock
+        self.may_keep_data = False  # in the server's own memory, which drop_caches() leaves
 
     def daemon(self, *command, ready):
         """Starts a process that lasts for the session, and waits until ready() holds."""

@@ -22,7 +22,7 @@ from formats import DUCKDB_QUERY, SAMPLE_SIZE, lmdb_key
 PROCESSES = 4
 RANK_THREADS = 8
 POINT_QUERIES = 3000
-STANDARD_MODULES = ("asyncio csv decimal email.mime.multipart http.server json logging.handlers "
+STANDARD_MODULES = ("asyncio csv decimal email.mime.multipart http.server json "
                     "pydoc sqlite3 tarfile unittest.mock urllib.request xml.dom.minidom zipfile")
 
 

@@ -119,7 +119,7 @@ class Race:
             entry.failure = str(error)
             print(f"{entry.contender.name} failed at {self.row.name} on {self.backing}: {error}",
                   file=sys.stderr)
-        if entry.failure or self.row.remounts:
+        if entry.failure or self.row.remounts or entry.trial.session.may_keep_data:
             self.leave(entry)
 
     def enter(self, entry):

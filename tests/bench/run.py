@@ -11,7 +11,11 @@ One row for Penstock alone takes seconds:
 
 A row that is held against another row, the local files or bare FUSE brings that along. Below each
 row stand Penstock's round trips, FUSE requests and fetched bytes in the last run. "Each" is a
-sample, a read, a query, or a file that an import opens.
+sample, a read, a query, or a file that an import opens. The rows of the environment read it
+where it lies, whatever the backing. The group rdma-trees is for --rdma.
+
+The rows "after MLPerf" replay how three workloads of MLPerf Storage read for a simulated H100, and
+are no MLPerf result. Their files are hard links to a few, so they measure a mount and no drive.
 """
 import argparse
 import contextlib
