@@ -66,6 +66,12 @@ void host_survey(struct host *host, struct queue *queue)
 		host->rails[host->rail_count++] = (struct host_rail){ .node = NUMA_NODE_ANY };
 }
 
+uint64_t host_room_for_pages(void)
+{
+	return (uint64_t)fmin((double)sysfs_field("MemAvailable:", "/proc/meminfo") * KIB,
+			      cgroup_room_for_pages());
+}
+
 int host_create_arena(struct arena *arena, size_t size, uint64_t nodes)
 {
 	const unsigned long mask[NODES_MAX / LONG_BIT + 1] = { nodes };

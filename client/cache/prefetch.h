@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/cache/claims.h"
+#include "client/cache/fill.h"
 #include "client/cache/readahead.h"
 
 /* What one run of a reader has fetched. */
@@ -32,6 +32,7 @@ struct reader {
 struct cache {
 	struct slots slots;
 	struct claims claims;
+	struct fills fills;
 	struct window_bounds bounds;
 	struct list active, holders, idle; /* under the lock of the slots */
 	atomic_uint active_count;

@@ -26,8 +26,20 @@ struct cache_file *cache_file_create(const struct wire_identity *identity, const
 
 void cache_file_release(struct cache_file *file)
 {
-	if (!--file->references)
-		free(file);
+	if (--file->references)
+		return;
+	fill_destroy(file->fill);
+	free(file);
+}
+
+uint64_t cache_file_planned_for(struct cache_file *file)
+{
+	uint64_t number;
+
+	lock_take(&file->lock);
+	number = file->fill && file->fill->plan.misses ? file->fill->file : 0;
+	lock_drop(&file->lock);
+	return number;
 }
 
 static uint64_t now_of(const struct fetcher *fetcher)
@@ -164,11 +176,55 @@ static void learn_from(struct cache *cache, const struct slot *slot)
 	const struct request *request = &slot->request;
 	uint64_t latency = request->finished_at - request->submitted_at;
 
+	if (slot->file->fill)
+		plan_note_latency(&slot->file->fill->plan, latency);
 	if (slot->use == SLOT_AHEAD && request->received == SLOT_SIZE)
 		readahead_note_block(&slot->file->timing, slot->ahead, latency);
 	else if (slot->use == SLOT_DEMANDED && request->length <= READAHEAD_SMALL_READ)
 		readahead_note_small_read(&cache->bounds, &slot->file->timing, slot->block->lane,
 					  latency, request->finished_at);
+}
+
+static uint64_t window_limit(struct fetcher *fetcher, const struct cache_file *file)
+{
+	struct cache *cache = fetcher->cache;
+
+	return readahead_limit(&cache->bounds, &file->timing, file->label.lane,
+			       cache->active_count + cache->fills.active, now_of(fetcher));
+}
+
+/* Fetches what the plan wants, as far as the window goes and @beyond so many slots. */
+static void fetch_planned(struct fetcher *fetcher, struct cache_file *file, unsigned beyond)
+{
+	unsigned limit = MAX(window_limit(fetcher, file) / SLOT_SIZE, 1) + beyond;
+	struct slot *slot;
+
+	while ((slot = fill_take(file->fill, &fetcher->borrower, file->label.lane, limit)))
+		fetch(fetcher, file, slot);
+}
+
+static void stored(struct task *task)
+{
+	struct slot *slot = container_of(task, struct slot, store.finished);
+	struct fetcher *fetcher = slot->request.context;
+	struct cache *cache = fetcher->cache;
+	struct cache_file *file = slot->file;
+
+	lock_take(&file->lock);
+	fill_end(file->fill, &cache->slots, slot, now_of(fetcher));
+	fetch_planned(fetcher, file, 0);
+	lock_drop(&file->lock);
+	cache_file_release(file);
+	borrower_attend(&fetcher->borrower);
+	cache->fills.works--;
+}
+
+static void store_landed(struct fetcher *fetcher, struct cache_file *file, struct slot *slot)
+{
+	if (fill_store(file->fill, slot, fetcher->borrower.loop, stored))
+		file->references++;
+	else
+		fill_end(file->fill, &fetcher->cache->slots, slot, now_of(fetcher));
 }
 
 static void landed(struct request *request)
@@ -193,12 +249,32 @@ static void landed(struct request *request)
 		if (!--part->read->awaited)
 			list_append(&ready, &part->read->entry);
 	}
+	if (slot->fill)
+		store_landed(fetcher, file, slot);
 	slot_release(slots, slot);
 	lock_drop(&file->lock);
 	cache_file_release(file);
 	while ((read = list_pop(&ready, struct read, entry)))
 		finish(fetcher, read);
 	borrower_attend(&fetcher->borrower);
+}
+
+/* The fill whose slots and plan are good for @read, or NULL. */
+static struct fill *fill_of(const struct read *read)
+{
+	struct fill *fill = read->file->fill;
+
+	return fill && fill->permit == read->permit.number ? fill : NULL;
+}
+
+/* @window may be NULL. */
+static struct slot *find_slot(const struct read *read, struct window *window, uint64_t offset)
+{
+	struct slot *slot = window ? prefetch_find(window, offset) : NULL;
+
+	if (!slot && fill_of(read))
+		slot = fill_find(fill_of(read), offset);
+	return slot && !guess_failed(slot) ? slot : NULL;
 }
 
 /* Gives the read all its parts. False if there is no slot for the last; then it awaits none. */
@@ -208,10 +284,12 @@ static bool gather(struct fetcher *fetcher, struct read *read, struct window *wi
 	struct slot *slot;
 
 	while (at < end && read->part_count < READ_PARTS_MAX - 1 &&
-	       (slot = prefetch_find(window, at)) && !guess_failed(slot)) {
+	       (slot = find_slot(read, window, at))) {
 		uint64_t length = add_part(read, slot, at);
 
 		at += length;
+		if (slot->fill)
+			continue;
 		if (!slot->in_flight && at == slot->request.offset + slot->request.length)
 			meter_consumed(&fetcher->meter, &read->file->label, &slot->request,
 				       now_of(fetcher));
@@ -254,14 +332,49 @@ static struct reader *create_reader(struct cache *cache, struct cache_file *file
 	return reader;
 }
 
-/* True if the read can be answered at once. */
-static bool start(struct fetcher *fetcher, struct read *read, struct reader *reader, uint64_t end)
+static bool is_fetched_ahead(struct reader *reader, uint64_t offset)
+{
+	for (unsigned i = 0; i < reader->policy.count; i++) {
+		if (reader->windows[i].slot_count && prefetch_find(&reader->windows[i], offset))
+			return true;
+	}
+	return false;
+}
+
+/* True if the read is left to the plan. */
+static bool consult_plan(struct fetcher *fetcher, struct read *read, struct reader *reader,
+			 uint64_t size)
+{
+	struct cache *cache = fetcher->cache;
+	struct cache_file *file = read->file;
+	struct span miss = { read->offset, read->offset + read->length };
+	bool planned;
+
+	if (!read->permit.number || cache->bounds.largest < SLOT_SIZE)
+		return false;
+	file->fill = file->fill ?: fill_create(&cache->fills, read->permit.file);
+	if (!file->fill)
+		return false;
+	if (fill_of(read) && is_fetched_ahead(reader, miss.from)) {
+		plan_note_hit(&file->fill->plan, miss);
+		return false;
+	}
+	planned = fill_observe(file->fill, fetcher->borrower.loop, read->permit.number, size, miss);
+	/* The first pieces hold the miss, which must not wait for the window. */
+	fetch_planned(fetcher, file, planned && !fill_find(file->fill, read->offset) ? 2 : 0);
+	return planned;
+}
+
+/* Returns what gather() does. */
+static bool follow_run(struct fetcher *fetcher, struct read *read, struct reader *reader,
+		       uint64_t end)
 {
 	struct cache *cache = fetcher->cache;
 	struct cache_file *file = read->file;
 	bool fresh, gathered, hit;
 	unsigned index = readahead_observe(&reader->policy, read->offset, read->length, &fresh);
 	struct window *window = &reader->windows[index];
+	const struct run *run = &reader->policy.runs[index];
 
 	if (fresh)
 		prefetch_clear(cache, window, &file->lock);
@@ -269,15 +382,32 @@ static bool start(struct fetcher *fetcher, struct read *read, struct reader *rea
 		      read->offset - MIN(read->offset, readahead_tolerance(read->length)));
 	gathered = gather(fetcher, read, window);
 	hit = gathered && !read->awaited;
-	if (!hit && read->length >= BULK_READ && reader->policy.runs[index].window)
+	if (!hit && read->length >= BULK_READ && run->window)
 		loop_relax(fetcher->borrower.loop, BULK_WAIT_MEMORY);
 	readahead_adapt(&reader->policy, index, read->length, hit ? prefetch_ready_to(window) : 0,
-			readahead_limit(&cache->bounds, &file->timing, file->label.lane,
-					cache->active_count, now_of(fetcher)));
+			window_limit(fetcher, file));
 	/* What another run has brought into the page cache will not be asked for again. */
 	if (reader == file->shared_reader)
 		end = MIN(end, readahead_frontier(&reader->policy, index));
+	if (fill_of(read) && run->window) {
+		/* One block further, so that the last piece is not cut short. */
+		struct span ahead = { MAX(run->next, window->fetched_to),
+				      run->next + run->window + SLOT_SIZE };
+		uint64_t left = ahead.from < ahead.to ? plan_leaves(&file->fill->plan, ahead) : end;
+
+		end = MIN(end, left);
+	}
 	fetch_ahead(fetcher, file, reader, index, end);
+	return gathered;
+}
+
+/* True if the read can be answered at once. */
+static bool start(struct fetcher *fetcher, struct read *read, struct reader *reader, uint64_t end)
+{
+	bool gathered = consult_plan(fetcher, read, reader, end)
+				? gather(fetcher, read, NULL)
+				: follow_run(fetcher, read, reader, end);
+	bool hit = gathered && !read->awaited;
 
 	/* Last: once it is claimed, another worker may end it. */
 	if (!hit)
@@ -339,6 +469,8 @@ int reader_close(struct cache *cache, struct cache_file *file, struct reader **p
 	int habit = -1;
 
 	lock_take(&file->lock);
+	if (file->fill && place == &file->shared_reader)
+		fill_pause(file->fill);
 	if (*place) {
 		habit = readahead_as_presumed(&(*place)->policy, size);
 		for (unsigned i = 0; i < (*place)->policy.count; i++)

@@ -14,6 +14,7 @@ struct cache_file {
 	struct file_label label;
 	struct lock lock;
 	struct reader *shared_reader; /* for all who read through the page cache */
+	struct fill *fill;            /* likewise, once one of them has had a permit */
 	struct timing timing;
 	char path[];
 };
@@ -26,6 +27,8 @@ struct read {
 	void (*must_wait)(struct read *read, struct fetcher *fetcher);
 	/* On the thread that landed the last part. The result is valid until read_end(). */
 	void (*done)(struct read *read, struct fetcher *fetcher);
+
+	struct permit permit; /* if it is for the page cache, and that may be filled */
 
 	int error;
 	struct iovec data[READ_PARTS_MAX];
@@ -49,6 +52,8 @@ struct read {
 /* With one reference, or NULL. */
 struct cache_file *cache_file_create(const struct wire_identity *identity, const char *path);
 void cache_file_release(struct cache_file *file);
+/* The file of its permits, if its misses have taught it anything; else 0. */
+uint64_t cache_file_planned_for(struct cache_file *file);
 
 /*
  * @place holds the reader of an open, or the shared one, and starts as NULL. Nothing is fetched

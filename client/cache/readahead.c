@@ -49,6 +49,30 @@ static bool continues(const struct run *run, uint64_t offset, uint64_t size)
 	return run->reads == 1 && offset + size == run->start;
 }
 
+static void note_end(struct readahead *readahead, struct run *run)
+{
+	if (run->window && run->bytes <= FALSE_START_MAX && !run->ended)
+		readahead->false_start = MAX(readahead->false_start, run->bytes);
+	run->ended = true;
+}
+
+/* Runs that have stood still for all the life of @young have probably ended. One may be a header.
+ */
+static void note_ends(struct readahead *readahead, const struct run *young)
+{
+	struct run *last = NULL;
+
+	for (struct run *run = readahead->runs; run < readahead->runs + readahead->count; run++) {
+		if (!run->window || run->used > young->began)
+			continue;
+		if (last) {
+			note_end(readahead, last);
+			note_end(readahead, run);
+		}
+		last = run;
+	}
+}
+
 static unsigned start_run(struct readahead *readahead, uint64_t offset)
 {
 	struct run *runs = readahead->runs;
@@ -59,10 +83,9 @@ static unsigned start_run(struct readahead *readahead, uint64_t offset)
 	} else {
 		for (unsigned i = 1; i < READAHEAD_RUNS; i++)
 			index = runs[i].used < runs[index].used ? i : index;
-		if (runs[index].window && runs[index].bytes <= FALSE_START_MAX)
-			readahead->false_start = MAX(readahead->false_start, runs[index].bytes);
+		note_end(readahead, &runs[index]);
 	}
-	runs[index] = (struct run){ .start = offset };
+	runs[index] = (struct run){ .start = offset, .began = readahead->reads };
 	return index;
 }
 
@@ -125,6 +148,8 @@ void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size,
 
 	if (run->reads < READS_TO_PROVE - !run->start)
 		return;
+	if (!window)
+		note_ends(readahead, run);
 	if (!window && run->bytes <= readahead->false_start)
 		return;
 	if (run->bytes > 2 * FALSE_START_MAX)

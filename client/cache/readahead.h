@@ -13,9 +13,10 @@
 struct run {
 	uint64_t start, next; /* the range that it has covered */
 	uint64_t bytes, reads;
-	uint64_t window;     /* how far beyond next to read; 0 until the run has proved itself */
-	uint64_t calm_bytes; /* read while most of the window was ready */
-	uint64_t used;
+	uint64_t window;      /* how far beyond next to read; 0 until the run has proved itself */
+	uint64_t calm_bytes;  /* read while most of the window was ready */
+	uint64_t began, used; /* in the reader's count of reads */
+	bool ended;
 };
 
 /* All zeros is the start. */

@@ -124,6 +124,7 @@ static struct slot *start_slot(struct slots *slots, struct slot *slot, struct bl
 	slot->block = block;
 	slot->data = block->data + offset;
 	slot->use = use;
+	slot->fill = NULL;
 	atomic_store_explicit(&slot->references, 1, memory_order_relaxed);
 	list_init(&slot->waiters);
 	if (block->in_depth)

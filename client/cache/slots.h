@@ -9,6 +9,7 @@
 #include "client/cache/sizing.h"
 #include "client/remote/queue.h"
 #include "proto/base/arena.h"
+#include "proto/base/pool.h"
 
 #define SLOT_SIZE WIRE_BLOCK_SIZE
 #define PIECE_UNIT (4 * KIB)
@@ -31,9 +32,15 @@ struct slot {
 	struct cache_file *file;
 	bool in_flight;
 	struct list waiters;
-	struct list entry; /* on a run's list */
+	struct list entry; /* on a run's list, or a fill's */
 	uint64_t unread;
 	uint64_t ahead; /* how far past its reader it ended when it was asked for */
+
+	/* If it is to be stored. */
+	struct fill *fill;
+	uint64_t permit;
+	struct work store;
+	bool stored;
 };
 
 struct block {

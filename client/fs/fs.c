@@ -11,6 +11,7 @@
 #include "client/fs/access.h"
 #include "client/fs/operations.h"
 #include "client/fs/renew.h"
+#include "client/fs/store.h"
 #include "client/remote/resolve.h"
 
 #define TICK_PERIOD (250 * MILLISECOND)
@@ -148,6 +149,7 @@ int fs_init(struct fs *fs, struct failure *failure)
 	fs->group = getgid();
 	fs->started_at = clock_now();
 	list_init(&fs->awaiting_resizes);
+	stores_init(fs);
 	for (unsigned i = 0; i < OPEN_LOCKS; i++)
 		lock_init(&fs->open_locks[i], LOCK_OPEN);
 	/* Looking at another process takes the right to trace it, and a refusal may raise alarms.
@@ -190,6 +192,7 @@ void fs_destroy(struct fs *fs)
 	/* The kernel releases none at an unmount. */
 	while (fs->tables.root && (handle = table_next(&fs->tables.handles, 0)))
 		close_handle(fs, handle);
+	stores_destroy(fs);
 	if (fs->cache.slots.arena.base && fs->cache.slots.region >= 0)
 		client_unregister(fs->client, fs->cache.slots.region);
 	slots_destroy(&fs->cache.slots);

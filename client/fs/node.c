@@ -257,7 +257,7 @@ void node_hold(struct tables *tables, struct node *node)
 	lock_drop(&tables->lock);
 }
 
-static void release(struct tables *tables, struct node *node, uint64_t references)
+void node_put(struct tables *tables, struct node *node, uint64_t references)
 {
 	assert(lock_held(&tables->lock));
 	while (node->parent && !(node->references -= references)) {
@@ -275,7 +275,7 @@ static void release(struct tables *tables, struct node *node, uint64_t reference
 void node_release(struct tables *tables, struct node *node, uint64_t references)
 {
 	lock_take(&tables->lock);
-	release(tables, node, references);
+	node_put(tables, node, references);
 	lock_drop(&tables->lock);
 }
 
@@ -296,7 +296,7 @@ struct handle *handle_create(struct tables *tables, struct node *node, uint64_t 
 void handle_destroy(struct tables *tables, struct handle *handle)
 {
 	lock_take(&tables->lock);
-	release(tables, node_find(tables, handle->node), 1);
+	node_put(tables, node_find(tables, handle->node), 1);
 	table_remove(&tables->handles, &handle->record);
 	lock_drop(&tables->lock);
 }

@@ -50,6 +50,8 @@ struct node {
 
 	/* Under the open lock; see open.c. */
 	_Atomic uint64_t pages_version, dropper;
+	_Atomic uint64_t permit; /* see store.c, as for these: */
+	atomic_uint stores;
 	atomic_uint opens;
 	atomic_bool may_have_pages;
 
@@ -115,6 +117,8 @@ void node_doubt_permissions(struct node *node);
 bool node_grants_more(const struct node *node, const struct wire_attributes *attributes);
 bool node_has_version(const struct node *node, const struct wire_attributes *attributes);
 void node_hold(struct tables *tables, struct node *node);
+/* Needs the lock. */
+void node_put(struct tables *tables, struct node *node, uint64_t references);
 void node_release(struct tables *tables, struct node *node, uint64_t references);
 
 /* It holds its node. NULL without memory. */

@@ -16,6 +16,7 @@
 #include "client/fs/operations.h"
 #include "client/fs/renew.h"
 #include "client/fs/resize.h"
+#include "client/fs/store.h"
 
 /*
  * Up to this size, much of a file's time goes by before its reads have proved to be a run. But
@@ -62,7 +63,7 @@ static void leave(struct fs *fs, struct node *node)
 	if (is_medium(node) && as_presumed >= 0)
 		parent->files_read_whole =
 			as_presumed ? MIN(parent->files_read_whole + 1, FILES_TO_PRESUME) : 0;
-	cache_file_release(file);
+	store_park(fs, node, file);
 	free(local->open);
 	local->open = NULL;
 }
@@ -92,8 +93,10 @@ static struct handle *join(struct fs *fs, struct call *call)
 		struct open_node *open = malloc(sizeof(*open));
 
 		if (open)
-			*open = (struct open_node){ cache_file_create(&call->node->identity,
-								      call->path) };
+			*open = (struct open_node){
+				store_unpark(fs, call->node)
+					?: cache_file_create(&call->node->identity, call->path)
+			};
 		if (!open || !open->file) {
 			free(open);
 			return NULL;
@@ -130,19 +133,31 @@ static bool store_pages(struct fs *fs, struct call *call, struct handle *handle,
 	return true;
 }
 
-/* Whether the open may keep the pages. Sets *@cold if there are none to keep. */
-static bool keeps_pages(struct fs *fs, struct open_call *call, struct handle *handle, bool *cold)
+static uint64_t settled_version(const struct open_call *call)
+{
+	return call->attributes.flags & WIRE_SETTLED ? wire_version(&call->attributes) : 0;
+}
+
+/* Whether there are no pages that this open could keep. */
+static bool is_cold(const struct fs *fs, const struct open_call *call)
+{
+	const struct node *node = call->call.node;
+	uint64_t version = settled_version(call);
+
+	return !node->may_have_pages ||
+	       (!fs->options->immutable &&
+		(!version || version != node->pages_version || node->dropper));
+}
+
+/* For a cold open. True if the kernel has nothing to drop. */
+static bool start_afresh(struct fs *fs, struct open_call *call, struct handle *handle)
 {
 	struct node *node = call->call.node;
 	struct open_node *open = node_local(&fs->tables, node)->open;
-	uint64_t version =
-		call->attributes.flags & WIRE_SETTLED ? wire_version(&call->attributes) : 0;
+	uint64_t version = settled_version(call);
 	bool first = !atomic_exchange(&node->may_have_pages, true);
 
-	*cold = first || (!fs->options->immutable &&
-			  (!version || version != node->pages_version || node->dropper));
-	if (!*cold)
-		return true;
+	store_allow(node, handle->record.number);
 	reader_close(&fs->cache, open->file, &open->file->shared_reader, 0);
 	if (store_pages(fs, &call->call, handle, open)) {
 		node->pages_version = call->call.request.reply.version == version ? version : 0;
@@ -164,6 +179,14 @@ static void grant(struct call *base)
 	bool cold;
 
 	lock_take(open_lock(fs, node));
+	cold = is_cold(fs, call);
+	if (cold && !store_revoke(node)) {
+		node->pages_version =
+			0; /* so that the next open is cold too, should this one end */
+		lock_drop(open_lock(fs, node));
+		resize_await(base, grant);
+		return;
+	}
 	handle = join(fs, base);
 	if (handle) {
 		struct open_node *open = node_local(&fs->tables, node)->open;
@@ -172,7 +195,7 @@ static void grant(struct call *base)
 		if (call->attributes.mode)
 			open->attributes = call->attributes;
 		out.fh = handle->record.number;
-		out.open_flags = keeps_pages(fs, call, handle, &cold) ? FOPEN_KEEP_CACHE : 0;
+		out.open_flags = !cold || start_afresh(fs, call, handle) ? FOPEN_KEEP_CACHE : 0;
 		/* With FOPEN_DIRECT_IO the pieces of a large O_DIRECT read would come one at a
 		 * time. */
 		out.open_flags |= direct && !(call->flags & O_DIRECT) ? FOPEN_DIRECT_IO : 0;

@@ -6,6 +6,7 @@
 #include "client/fs/call.h"
 #include "client/fs/open.h"
 #include "client/fs/operations.h"
+#include "client/fs/store.h"
 
 _Static_assert(READ_PARTS_MAX <= REPLY_PARTS_MAX, "a read is one reply");
 
@@ -108,7 +109,8 @@ void fs_read(struct fs_worker *worker, const struct caller *caller, struct handl
 		return;
 	}
 	*asked = (struct kernel_read){
-		{ file, in->offset, length, &asked->waiter.abandoned, must_wait, done },
+		{ file, in->offset, length, &asked->waiter.abandoned, must_wait, done,
+		  direct ? (struct permit){} : store_permit(node) },
 		{ *caller, .subject = direct ? 0 : node_number(node) },
 		handle,
 		node,

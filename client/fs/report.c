@@ -138,6 +138,7 @@ static void add_slots(struct figures *figures, struct fs *fs)
 	figures_add(figures, METRIC_buffers_in_use,
 		    slots->count - slots_count_free(slots, clock_now()));
 	figures_add(figures, METRIC_read_ahead_bytes, fs->cache.fetched_bytes);
+	figures_add(figures, METRIC_stored_bytes, fs->cache.fills.stored_bytes);
 	figures_add(figures, METRIC_read_ahead_wasted_bytes, fs->cache.wasted_bytes);
 	lock_drop(&slots->lock);
 }

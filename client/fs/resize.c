@@ -61,9 +61,18 @@ static void cut(struct fs *fs, struct node *node, uint64_t size)
 	set_told(fs, node, end);
 }
 
+void resize_wake_all(struct fs *fs)
+{
+	struct call *waiting;
+
+	assert(lock_held(&fs->tables.lock));
+	while ((waiting = list_pop(&fs->awaiting_resizes, struct call, wake.task.entry)))
+		call_wake(waiting);
+}
+
 static void run(struct work *work)
 {
-	struct call *call = container_of(work, struct call, resize.work), *waiting;
+	struct call *call = container_of(work, struct call, resize.work);
 	struct fs *fs = call->fs;
 	struct node *node = call->node;
 
@@ -76,8 +85,7 @@ static void run(struct work *work)
 	node->resizing = false;
 	if (node->confirming_since) /* it has voided the replies since that expiry too */
 		fs->expired_at = node->expired_at = clock_now();
-	while ((waiting = list_pop(&fs->awaiting_resizes, struct call, wake.task.entry)))
-		call_wake(waiting);
+	resize_wake_all(fs);
 	fs->resizes--;
 	lock_drop(&fs->tables.lock);
 }
@@ -94,7 +102,7 @@ void resize_await(struct call *call, call_step *then)
 
 	call_suspend(call, then);
 	lock_take(&fs->tables.lock);
-	resizing = call->node->resizing;
+	resizing = call->node->resizing || call->node->stores;
 	if (resizing)
 		list_append(&fs->awaiting_resizes, &call->wake.task.entry);
 	lock_drop(&fs->tables.lock);
@@ -126,12 +134,13 @@ static enum move choose_move(struct fs *fs, struct call *call)
 		return MOVE_ON;
 	if (grows && !call->resize.asked)
 		return MOVE_FETCH;
-	if (node->resizing)
+	node->outdated = true; /* so no more stores begin */
+	if (node->resizing || node->stores)
 		return MOVE_WAIT;
 	if (node->confirming_since)
 		node_doubt_permissions(node);
 	node->confirming_since = 0;
-	node->resizing = node->outdated = true;
+	node->resizing = true;
 	fs->resizes++;
 	/* The byte that was fetched is the last only of the size that it was fetched for. */
 	if (shrinks || node->size < call->resize.size) {
@@ -180,8 +189,8 @@ void resizes_finish(struct fs *fs)
 	for (unsigned left = 1; left; usleep(left ? 1000 : 0)) {
 		watchdog_fail_all(&fs->watchdog);
 		lock_take(&fs->tables.lock);
-		fs->stopping = true;
-		left = fs->resizes;
+		fs->stopping = fs->cache.fills.stopping = true;
+		left = fs->resizes + fs->cache.fills.works;
 		lock_drop(&fs->tables.lock);
 	}
 }

@@ -10,8 +10,11 @@
 void resize_start(struct call *call, uint64_t size, call_step *then);
 /* Needs the lock of the tables. What a reply may give as the size. */
 uint64_t resize_tellable(const struct node *node);
-/* Goes on with @then once no resize of the call's node is under way. */
+/* Goes on with @then when a resize or the stores of the call's node may have ended. */
 void resize_await(struct call *call, call_step *then);
+/* Needs the lock of the tables. Some have ended. */
+void resize_wake_all(struct fs *fs);
 
-/* Waits for those under way, and lets no more start. The workers must still be running. */
+/* Waits for the resizes and stores under way, and lets no more start. The workers must still be
+ * running. */
 void resizes_finish(struct fs *fs);

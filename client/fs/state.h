@@ -25,6 +25,7 @@ struct fs {
 	struct watchdog watchdog;
 	struct habits habits;
 	struct lock open_locks[OPEN_LOCKS];
+	struct cache_file *_Atomic parked[256]; /* see store.h */
 	struct fs_worker *workers;
 	unsigned worker_count;
 	struct renewal *renewal; /* the first worker's */

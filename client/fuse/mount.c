@@ -11,6 +11,7 @@
 #include "client/fs/resize.h"
 #include "client/fuse/init.h"
 #include "client/fuse/mount_point.h"
+#include "client/fuse/sentinel.h"
 #include "client/fuse/worker.h"
 
 #define WATCHDOG_PERIOD (250 * MILLISECOND)
@@ -45,6 +46,7 @@ static int serve(struct mount *mount, const char *directory, void (*ready)(void)
 		 struct failure *failure)
 {
 	sigset_t wanted;
+	pid_t sentinel;
 	int error = pool_init(POOL_THREADS);
 
 	if (error)
@@ -59,6 +61,7 @@ static int serve(struct mount *mount, const char *directory, void (*ready)(void)
 	loop_watch(&mount->loop, &mount->signals, EPOLLIN);
 
 	error = kernel_mount(&mount->session, &mount->device, &mount->fs, directory, failure);
+	sentinel = error ? 0 : sentinel_start(directory);
 	error = error ?: threads_start(&mount->threads, &mount->fs, &mount->device, failure);
 	if (!error) {
 		ready();
@@ -68,6 +71,7 @@ static int serve(struct mount *mount, const char *directory, void (*ready)(void)
 	resizes_finish(&mount->fs);
 	threads_stop(&mount->threads);
 	pool_destroy();
+	sentinel_stop(sentinel);
 	watchdog_fail_all(&mount->fs.watchdog);
 	kernel_unmount(mount->session, &mount->device);
 	loop_watch(&mount->loop, &mount->signals, 0);

@@ -40,6 +40,27 @@ static double own_memory_limit(const char *group)
 		    bytes_in("/memory", group, "memory.limit_in_bytes"));
 }
 
+static double own_room_for_pages(const char *group)
+{
+	double limit = own_memory_limit(group), used = bytes_in("", group, "memory.current");
+	long long pages;
+
+	if (isinf(limit))
+		return limit;
+	if (isinf(used)) {
+		used = (double)sysfs_number(0, CGROUP_ROOT "/memory%s/memory.usage_in_bytes",
+					    group);
+		pages = sysfs_field("total_active_file", CGROUP_ROOT "/memory%s/memory.stat",
+				    group) +
+			sysfs_field("total_inactive_file", CGROUP_ROOT "/memory%s/memory.stat",
+				    group);
+	} else {
+		pages = sysfs_field("active_file", CGROUP_ROOT "%s/memory.stat", group) +
+			sysfs_field("inactive_file", CGROUP_ROOT "%s/memory.stat", group);
+	}
+	return fmax(limit - used + (double)pages, 0);
+}
+
 /* The second version names no controllers. */
 static bool governs(char *controllers, const char *wanted)
 {
@@ -83,4 +104,9 @@ double cgroup_cpu_quota(void)
 double cgroup_memory_limit(void)
 {
 	return tightest("memory", own_memory_limit);
+}
+
+double cgroup_room_for_pages(void)
+{
+	return tightest("memory", own_room_for_pages);
 }

@@ -5,3 +5,5 @@
 double cgroup_cpu_quota(void);
 /* In bytes. */
 double cgroup_memory_limit(void);
+/* What those limits leave for the page cache, in bytes. */
+double cgroup_room_for_pages(void);

@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static bool read_text(char *text, size_t size, const char *path_format, va_list arguments)
@@ -47,6 +48,22 @@ long long sysfs_number(long long if_missing, const char *path_format, ...)
 	found = read_text(text, sizeof(text), path_format, arguments);
 	va_end(arguments);
 	return found ? strtoll(text, NULL, 10) : if_missing;
+}
+
+long long sysfs_field(const char *name, const char *path_format, ...)
+{
+	char text[8192], *rest = text, *line;
+	size_t length = strlen(name);
+	va_list arguments;
+
+	va_start(arguments, path_format);
+	read_text(text, sizeof(text), path_format, arguments);
+	va_end(arguments);
+	while ((line = strsep(&rest, "\n"))) {
+		if (!strncmp(line, name, length) && line[length] == ' ')
+			return strtoll(line + length, NULL, 10);
+	}
+	return 0;
 }
 
 glob_t paths_like(const char *pattern_format, ...)

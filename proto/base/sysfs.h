@@ -10,5 +10,8 @@ bool sysfs_text(char *text, size_t size, const char *path_format, ...) PRINTF_LI
 
 long long sysfs_number(long long if_missing, const char *path_format, ...) PRINTF_LIKE(2);
 
+/* The number on the line that starts with the word @name, or 0. */
+long long sysfs_field(const char *name, const char *path_format, ...) PRINTF_LIKE(2);
+
 /* The paths that match, in order; perhaps none. Free them with globfree(). */
 glob_t paths_like(const char *pattern_format, ...) PRINTF_LIKE(1);

@@ -40,6 +40,7 @@
 	SERVER_COUNTERS(X) \
 	X(read_ahead_bytes, BYTES, "Data fetched before anybody asked for it.") \
 	X(read_ahead_wasted_bytes, BYTES, "Data fetched ahead and dropped unread.") \
+	X(stored_bytes, BYTES, "Data fetched ahead and stored into the page cache.") \
 	X(timeouts, COUNT, "Requests failed because the server did not answer within timeout=.") \
 	X(reconnects, COUNT, "Times that a rail came back.") \
 	X(held_files_closed, COUNT, "Files that a client had open, closed by the server for want of room.") \

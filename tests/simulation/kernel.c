@@ -473,7 +473,7 @@ ssize_t kernel_read_pages(const struct credentials *who, struct open_file *file,
 			  size_t length, uint64_t offset)
 {
 	struct inode *inode = file->inode;
-	size_t done = 0, most = chance_between(1, MODEL_PAGES);
+	size_t done = 0, most = chance_one_in(2) ? 1 : chance_between(1, MODEL_PAGES);
 
 	while (done < length && offset + done < inode->size) {
 		uint64_t at = offset + done;
@@ -503,6 +503,12 @@ ssize_t kernel_read(const struct credentials *who, struct open_file *file, char 
 		return send_read(who, file, buffer, length, offset, FUSE_READ_LOCKOWNER);
 	return (offset + length > file->inode->size ? update_attributes(who, file->inode) : 0)
 		       ?: kernel_read_pages(who, file, buffer, length, offset);
+}
+
+void kernel_evict_pages(struct open_file *file)
+{
+	for (size_t page = 0; page < MODEL_PAGES; page++)
+		file->inode->pages[page].uptodate &= file->inode->pages[page].locked;
 }
 
 int kernel_fstat(const struct credentials *who, struct open_file *file)

@@ -46,5 +46,7 @@ ssize_t kernel_read(const struct credentials *who, struct open_file *file, char 
 /* As sendfile() or a mapping: through the page cache, and up to the size that the kernel holds. */
 ssize_t kernel_read_pages(const struct credentials *who, struct open_file *file, char *buffer,
 			  size_t length, uint64_t offset);
+/* As memory pressure does, to the pages that are not locked. */
+void kernel_evict_pages(struct open_file *file);
 int kernel_fstat(const struct credentials *who, struct open_file *file);
 void kernel_close(const struct credentials *who, struct open_file *file);

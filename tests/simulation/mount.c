@@ -50,10 +50,13 @@ static struct scene {
 	uint64_t changed_at, longest_pause;
 	uint64_t settling_time; /* a short one is sound here, but can cost an open both its tries */
 	bool callers_seen, calm;
+	bool faulting; /* readers lose their pages, and open their files again through /proc */
 	struct inode *bound; /* file 0, which is never replaced */
 } scene;
 
 static struct fs fs;
+static struct channel channel;
+static uint64_t stored_bytes;
 static uint64_t opens, refusals, stale_reads, direct_opens, bytes, pieces, claims, handovers;
 
 ORIGINAL(clock_gettime);
@@ -83,6 +86,11 @@ REPLACE(void, host_survey, struct host *host, struct queue *queue)
 	*host = (struct host){ { { LINK_RDMA, 0, NUMA_NODE_ANY } }, 1, 2, GIB, SIZE_MAX };
 }
 
+REPLACE(uint64_t, host_room_for_pages, void)
+{
+	return GIB;
+}
+
 REPLACE(void, claim_wait, struct borrower *borrower, struct claim *claim)
 {
 	claims++;
@@ -94,6 +102,18 @@ REPLACE(void, fetcher_submit, struct fetcher *fetcher, struct slot *slot)
 	original_fetcher_submit(fetcher, slot);
 	pieces += slot->data != slot->block->data;
 	handovers += slot->request.context != fetcher;
+}
+
+static int send_late(struct channel *channel, unsigned descriptor, const struct iovec *parts,
+		     int count)
+{
+	const struct fuse_out_header *header = parts[0].iov_base;
+
+	/* Long enough for a change, and an open that sees it. */
+	if (scene.faulting && !header->unique && header->error == FUSE_NOTIFY_STORE &&
+	    process_is_running())
+		process_sleep(chance_between(0, 16 * scene.longest_pause));
+	return kernel_channel.send(channel, descriptor, parts, count);
 }
 
 static void do_work(void *argument)
@@ -191,6 +211,8 @@ static void write_on(void *unused)
 		}
 		if (chance_one_in(20))
 			kernel_shrink();
+		if (scene.faulting) /* or no version would last until it is stored */
+			process_sleep(chance_between(0, 8 * scene.longest_pause));
 		process_sleep(chance_one_in(1000)
 				      ? 3 * SECOND
 				      : 100 * MICROSECOND +
@@ -272,6 +294,10 @@ static void open_and_read(const struct credentials *who, unsigned name, struct i
 	for (uint64_t reads = chance_scale(scene.most_reads); reads; reads--) {
 		if (chance_one_in(3))
 			assert_int_equal(kernel_fstat(who, &file), 0);
+		if (scene.faulting && !bound && !name && chance_one_in(2))
+			open_and_read(who, name, file.inode);
+		else if (scene.faulting && !bound)
+			kernel_evict_pages(&file);
 		read_some(who, &file, &promise);
 		process_sleep(chance_scale(scene.longest_pause));
 	}
@@ -297,6 +323,8 @@ static void check_calm(void)
 		open_and_read(&who, 0, scene.bound);
 		open_and_read(&who, thread % MODEL_NAMES, NULL);
 	}
+	while (fs.cache.fills.slots) /* a store holds its inode */
+		process_sleep(MILLISECOND);
 	kernel_unbind(scene.bound);
 	kernel_shrink();
 }
@@ -351,11 +379,13 @@ static struct client *connect_mount(bool crowded)
 				chance_one_in(4) ? "memory=2M" : "",
 				chance_one_in(6) ? "depth=2" : "",
 				crowded || chance_one_in(6) ? "cache=none" : "",
-				chance_one_in(3) ? "readahead=0" : "" };
+				!scene.faulting && chance_one_in(3) ? "readahead=0" : "" };
 	struct failure failure;
 	struct options options;
 
-	fs = (struct fs){ .channel = &kernel_channel, .kernel_judges = true };
+	channel = kernel_channel;
+	channel.send = send_late;
+	fs = (struct fs){ .channel = &channel, .kernel_judges = true };
 	options_init(&options);
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		assert_int_equal(options_parse(&options, lists[i], &failure), 0);
@@ -378,9 +408,15 @@ static void assert_nothing_is_held(void)
 	assert_int_equal(fs.tables.nodes.count, 1);
 }
 
-/* If @crowded, all readers read on and on, and each read goes to the mount. */
-static void play(unsigned changes_allowed, uint64_t settling_time, bool crowded)
+enum readers {
+	USUAL,
+	CROWDED, /* all read on and on, and each read goes to the mount */
+	FAULTING
+};
+
+static void play(unsigned changes_allowed, uint64_t settling_time, enum readers readers)
 {
+	bool crowded = readers == CROWDED;
 	struct client *client;
 
 	world_begin();
@@ -390,7 +426,8 @@ static void play(unsigned changes_allowed, uint64_t settling_time, bool crowded)
 				.changed_at = chance_one_in(2) ? clock_now() : 0,
 				.longest_pause = MILLISECOND << chance_between(0, crowded ? 0 : 4),
 				.settling_time = settling_time,
-				.most_reads = !crowded && chance_one_in(2) ? 1 : 12,
+				.faulting = readers == FAULTING,
+				.most_reads = readers == USUAL && chance_one_in(2) ? 1 : 12,
 				.bound_rate = chance_between(1, 4),
 				.callers_seen = !chance_one_in(3) };
 	make_sources();
@@ -408,6 +445,7 @@ static void play(unsigned changes_allowed, uint64_t settling_time, bool crowded)
 	processes_end();
 
 	assert_nothing_is_held();
+	stored_bytes += fs.cache.fills.stored_bytes;
 	fs_destroy(&fs);
 	fs.worker_count = 0;
 	client_destroy(client);
@@ -417,29 +455,34 @@ static void play(unsigned changes_allowed, uint64_t settling_time, bool crowded)
 
 PROPERTY(files_that_grow_or_are_replaced_always_open_and_read_whole, 60)
 {
-	play(1U << APPEND | 1U << REWRITE | 1U << REPLACE_FILE, SETTLING_TIME, false);
+	play(1U << APPEND | 1U << REWRITE | 1U << REPLACE_FILE, SETTLING_TIME, USUAL);
 }
 
 PROPERTY(cuts_give_no_zeros, 60)
 {
-	play(1U << APPEND | 1U << REWRITE | 1U << CUT, SETTLING_TIME, false);
+	play(1U << APPEND | 1U << REWRITE | 1U << CUT, SETTLING_TIME, USUAL);
 }
 
 PROPERTY(an_open_keeps_no_page_of_an_older_version, 100)
 {
-	play(1U << REWRITE | chance_one_in(4) << APPEND, 0, false);
+	play(1U << REWRITE | chance_one_in(4) << APPEND, 0, USUAL);
 }
 
 PROPERTY(no_open_gets_past_the_present_permissions, 160)
 {
 	play((chance_one_in(2) ? chance_bits() : 1U << APPEND) |
 		     1U << (chance_one_in(2) ? CHMOD_FILE : CHMOD_DIRECTORY),
-	     SETTLING_TIME, false);
+	     SETTLING_TIME, USUAL);
 }
 
 PROPERTY(reads_that_share_blocks_and_wait_for_them_get_their_own_bytes, 20)
 {
-	play(1U << APPEND | 1U << REWRITE | 1U << REPLACE_FILE, SETTLING_TIME, true);
+	play(1U << APPEND | 1U << REWRITE | 1U << REPLACE_FILE, SETTLING_TIME, CROWDED);
+}
+
+PROPERTY(no_store_lands_after_its_pages_were_dropped_or_resized, 60)
+{
+	play(1U << REWRITE | chance_one_in(2) << APPEND | chance_one_in(2) << CUT, 0, FAULTING);
 }
 
 TEST(every_kind_of_event_was_met)
@@ -460,6 +503,7 @@ TEST(every_kind_of_event_was_met)
 		{ "reads handed to another worker", handovers },
 		{ "voided replies", kernel_counts.voided_replies },
 		{ "stores", kernel_counts.stores },
+		{ "pages stored ahead", stored_bytes / MODEL_PAGE },
 		{ "forgets", kernel_counts.forgets },
 	};
 

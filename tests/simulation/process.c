@@ -76,6 +76,11 @@ void process_park(void)
 	swapcontext(&current->context, &scheduler);
 }
 
+bool process_is_running(void)
+{
+	return current;
+}
+
 void process_may_stall(void)
 {
 	uint64_t stall = current ? any_stall() : 0;

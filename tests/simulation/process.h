@@ -20,3 +20,5 @@ void processes_wake(void);
 #define process_await(condition) \
 	while (!(condition))     \
 	process_park()
+/* False on a loop. */
+bool process_is_running(void);

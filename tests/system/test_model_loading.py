@@ -6,10 +6,11 @@ import random
 
 import pytest
 
-from support.data import assert_pattern, let_age, open_raw, read_at, write_pattern
-from support.machine import KIB, MIB, scaled
+from support.data import assert_pattern, let_age, open_raw, read_at, sparse_file, write_pattern
+from support.machine import GIB, KIB, MIB, scaled
 
 SIZE = scaled(64, 16) * MIB
+HUGE = 64 * GIB
 PAGE = 4 * KIB
 either_export = pytest.mark.parametrize("path", ["tree/weights", "drive"])
 either_mapping = pytest.mark.parametrize("flags", [mmap.MAP_SHARED, mmap.MAP_PRIVATE],
@@ -40,9 +41,7 @@ def map_file(path, flags):
 
 def far_apart():
     """Pages in no order, none of which is near enough to another to be fetched with it."""
-    offsets = [start + 77 * PAGE for start in range(MIB, SIZE, MIB)]
-    random.Random(1).shuffle(offsets)
-    return offsets
+    return random.Random(1).sample(range(77 * PAGE, HUGE, MIB), 64)
 
 
 @either_mapping
@@ -66,22 +65,37 @@ def test_shards_of_one_file_are_not_fetched_into_each_other(mount):
     assert growth["read_bytes"] <= SIZE * 1.2
 
 
+@pytest.fixture(scope="module")
+def huge_server(module_rig):
+    """So large that a few dozen misses are no reason to fetch all of it."""
+    file = sparse_file(module_rig.directory() / "weights", HUGE)
+    for offset in far_apart():
+        write_pattern(file, PAGE, offset)
+    let_age(file)
+    return module_rig.serve(f"tree={file.parent}", f"drive={file}")
+
+
+@pytest.fixture
+def huge_mount(rig, huge_server):
+    return rig.mount(huge_server)
+
+
 @either_export
 @either_mapping
-def test_a_random_touch_of_a_mapping_fetches_at_most_256_kib(rig, mount, path, flags):
+def test_a_random_touch_of_a_mapping_fetches_at_most_256_kib(rig, huge_mount, path, flags):
     def touch():
-        mapping = map_file(mount / path, flags)
+        mapping = map_file(huge_mount / path, flags)
         for offset in far_apart():
             assert_pattern(mapping[offset:offset + PAGE], "weights", PAGE, offset)
 
-    with mount.counting() as growth:
+    with huge_mount.counting() as growth:
         rig.fork(touch).result()
     assert PAGE <= growth["read_bytes"] / len(far_apart()) <= 256 * KIB
 
 
 @either_export
-def test_a_random_buffered_pread_fetches_at_most_16_kib(mount, path):
-    with mount.counting() as growth, open_raw(mount / path) as file:
+def test_a_random_buffered_pread_fetches_at_most_16_kib(huge_mount, path):
+    with huge_mount.counting() as growth, open_raw(huge_mount / path) as file:
         for offset in far_apart():
             assert_pattern(read_at(file, PAGE, offset), "weights", PAGE, offset)
     assert PAGE <= growth["read_bytes"] / len(far_apart()) <= 16 * KIB

@@ -39,6 +39,11 @@ class Cgroup(Group):
         super().__init__(rig, "cpu", settings)
 
 
+class MemoryCgroup(Group):
+    def __init__(self, rig, limit):
+        super().__init__(rig, "memory", {"max" if IS_UNIFIED else "limit_in_bytes": limit})
+
+
 class Throttle(Group):
     """Limits how fast one block device is read."""
 
