@@ -1,7 +1,6 @@
 /* The codec. Each layout is written once, as a function that a cursor runs in either direction. */
 #include "proto/wire.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <sys/stat.h>
 
@@ -13,9 +12,10 @@
 /* The byte of the operation has room above it for the flags from 256 on. */
 #define OPERATION_BITS 5
 #define KNOWN_FLAGS (2 * WIRE_UNSENT - 1)
-/* These say that the fields of WIRE_CAN_VOUCH follow, so that decoding needs no context. */
+/* These say that the fields of a capability follow, so that decoding needs no context. */
 #define PERMISSIONS_FOLLOW 0x80000000U /* among the flags of attributes */
 #define DIGESTS_FOLLOW 0x80            /* in the body byte of a reply */
+#define PATH_ATTRIBUTES_FOLLOW 0x40    /* likewise */
 
 /* A status on the wire is an index here. Append only. */
 static const int status_errors[] = {
@@ -274,13 +274,14 @@ static void code_reply(struct cursor *cursor, struct wire_reply *reply)
 	if (cursor->writing) {
 		status = status_of(reply->error);
 		body = reply->body |
-		       (reply->version || reply->path_permissions ? DIGESTS_FOLLOW : 0);
+		       (reply->version || reply->path_permissions ? DIGESTS_FOLLOW : 0) |
+		       (reply->path_attributes ? PATH_ATTRIBUTES_FOLLOW : 0);
 	}
 	code_integer(cursor, status);
 	code_integer(cursor, body);
 	if (!cursor->writing) {
 		reply->error = status < ARRAY_SIZE(status_errors) ? -status_errors[status] : -EIO;
-		reply->body = body & ~DIGESTS_FOLLOW;
+		reply->body = body & ~(DIGESTS_FOLLOW | PATH_ATTRIBUTES_FOLLOW);
 	}
 	code_integer(cursor, reply->tag);
 	code_integer(cursor, reply->length);
@@ -289,6 +290,8 @@ static void code_reply(struct cursor *cursor, struct wire_reply *reply)
 	code_optional(cursor, reply->version, body & DIGESTS_FOLLOW);
 	code_optional(cursor, reply->path_permissions, body & DIGESTS_FOLLOW);
 	cursor->bad |= (body & DIGESTS_FOLLOW) && !reply->version && !reply->path_permissions;
+	code_optional(cursor, reply->path_attributes, body & PATH_ATTRIBUTES_FOLLOW);
+	cursor->bad |= (body & PATH_ATTRIBUTES_FOLLOW) && !reply->path_attributes;
 	if (reply->body == WIRE_BODY_ATTRIBUTES)
 		code_attributes(cursor, &reply->attributes);
 	else if (reply->body == WIRE_BODY_SPACE)
@@ -374,6 +377,8 @@ uint32_t wire_request_needs(const struct wire_request *request)
 		needs |= WIRE_CAN_XATTRS;
 	if ((request->flags & WIRE_UNSENT) || request->operation == WIRE_ZEROS)
 		needs |= WIRE_CAN_MEASURE;
+	if ((request->flags & WIRE_LOCAL) && request->operation == WIRE_LIST)
+		needs |= WIRE_CAN_KEEP;
 	return needs;
 }
 

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include <endian.h>
 #include <string.h>
 
 #include "proto/base/macros.h"
@@ -20,7 +21,7 @@
 #define WIRE_PATH_MAX 16000
 #define WIRE_NAME_MAX 255
 #define WIRE_REQUEST_SIZE 48 /* without the path */
-#define WIRE_REPLY_MAX 152
+#define WIRE_REPLY_MAX 160
 #define WIRE_HANDSHAKE_MAX 96
 #define WIRE_ENTRY_MAX (114 + WIRE_NAME_MAX)
 #define WIRE_NONCE_SIZE 32
@@ -37,8 +38,10 @@ enum wire_capability {
 	WIRE_CAN_HOLD = 1 << 1,    /* WIRE_HELD, WIRE_RENEW */
 	WIRE_CAN_XATTRS = 1 << 2,  /* WIRE_XATTRS, WIRE_HAS_*, and modes that no ACL has narrowed */
 	WIRE_CAN_MEASURE = 1 << 3, /* WIRE_ZEROS, WIRE_UNSENT */
+	WIRE_CAN_KEEP = 1 << 4,    /* path_attributes, the version of a listing, WIRE_LOCAL */
 };
-#define WIRE_CAPABILITIES (WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS | WIRE_CAN_MEASURE)
+#define WIRE_CAPABILITIES \
+	(WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS | WIRE_CAN_MEASURE | WIRE_CAN_KEEP)
 
 enum wire_operation {
 	WIRE_PING = 1,
@@ -63,10 +66,11 @@ enum wire_request_flag {
 	WIRE_CHECKSUM = 1 << 2,
 	WIRE_AHEAD = 1 << 3,   /* nobody waits for this read yet */
 	WIRE_HOLE = 1 << 4,    /* SEEK looks for a hole, not for data */
+	WIRE_LOCAL = 1 << 4,   /* LIST only what has a version, and touch nothing mounted in it */
 	WIRE_STREAMS = 1 << 5, /* the sender can read streams, so show them */
 	WIRE_NAMES = 1 << 6,   /* LIST need describe only directories */
 	WIRE_WHOLE = 1 << 7,   /* OPEN takes any type, and brings all of a file or nothing */
-	WIRE_WALK = 1 << 8,    /* fill in the reply's path_permissions */
+	WIRE_WALK = 1 << 8,    /* fill in the reply's path_permissions and path_attributes */
 	/*
 	 * With WIRE_SAME_FILE: a file that the server has open need not be at the path any more.
 	 * A LOOKUP also opens a file that is still changing, for the OPEN that follows.
@@ -140,9 +144,9 @@ struct wire_reply {
 	 * nanoseconds that it waited for the drive. RENEW: bit i is set if identity i is not open.
 	 */
 	uint64_t position;
-	uint64_t version; /* wire_version() of the file after its data was read; 0 if unknown */
-	/* WIRE_WALK: the fold over the directories from the export down to the parent, or 0. */
-	uint64_t path_permissions;
+	uint64_t version; /* wire_version() after the data or the names were read; 0 if unknown */
+	/* WIRE_WALK: the folds over the directories from the export down to the parent, or 0. */
+	uint64_t path_permissions, path_attributes;
 	union {
 		struct wire_attributes attributes;
 		struct wire_space space;
@@ -263,4 +267,19 @@ static inline uint64_t wire_version(const struct wire_attributes *attributes)
 static inline uint64_t wire_fold_permissions(uint64_t fold, uint64_t permissions)
 {
 	return wire_mix(fold, permissions);
+}
+
+/* Of all that stat() shows of a directory. Its path_attributes fold these with wire_mix(). */
+static inline uint64_t wire_attributes_digest(const struct wire_attributes *attributes)
+{
+	uint64_t digest = wire_version(attributes), identity[2];
+
+	memcpy(identity, &attributes->identity, sizeof(identity));
+	digest = wire_mix(digest, le64toh(identity[0]));
+	digest = wire_mix(digest, le64toh(identity[1]));
+	digest = wire_mix(digest, attributes->accessed.seconds);
+	digest = wire_mix(digest, attributes->accessed.nanoseconds);
+	digest = wire_mix(digest, attributes->blocks);
+	digest = wire_mix(digest, attributes->links);
+	return wire_mix(digest, attributes->permissions);
 }

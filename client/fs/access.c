@@ -21,6 +21,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "client/fs/recall.h"
 #include "client/fs/resize.h"
 
 #define THREADS_LIMIT (4U << 20) /* the kernel's PID_MAX_LIMIT */
@@ -207,6 +208,7 @@ void access_check(struct call *call, struct node *parent, call_step *then)
 	lock_take(&fs->tables.lock);
 	same = !parent || !access_flag(fs) ||
 	       fold(fs, parent) == call->request.reply.path_permissions;
+	recall_vouch(fs, parent, &call->request);
 	lock_drop(&fs->tables.lock);
 	if (same)
 		decide(call);

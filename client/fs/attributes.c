@@ -7,9 +7,9 @@
 #include "client/fs/access.h"
 #include "client/fs/open.h"
 #include "client/fs/operations.h"
+#include "client/fs/recall.h"
 #include "client/fs/resize.h"
 
-#define FOR_EVER (1000000000 * SECOND)
 /* cat and Python read in these units, which only a drive past the page cache needs to be large. */
 #define STREAMING_IO_SIZE WIRE_BLOCK_SIZE
 #define USUAL_IO_SIZE 4096
@@ -18,13 +18,6 @@ struct getattr_call {
 	struct call call;
 	struct wire_attributes attributes;
 };
-
-uint64_t trust_time(const struct fs *fs, uint64_t age)
-{
-	uint64_t limit = fs->options->attr_timeout;
-
-	return fs->options->immutable ? FOR_EVER : limit - MIN(limit, age);
-}
 
 static mode_t shown_mode(const struct options *options, mode_t mode)
 {
@@ -79,6 +72,11 @@ struct node *entry_fill(struct fs *fs, struct fuse_entry_out *entry, struct node
 
 	if (!node)
 		return NULL;
+	if (S_ISDIR(node->type)) {
+		lock_take(&fs->tables.lock);
+		recall_note(fs, node, attributes, asked_at);
+		lock_drop(&fs->tables.lock);
+	}
 	if (name_time && !node->name_cached)
 		node->name_cached = true;
 	*entry = (struct fuse_entry_out){
@@ -93,18 +91,18 @@ struct node *entry_fill(struct fs *fs, struct fuse_entry_out *entry, struct node
 	return node;
 }
 
-/* Without @attributes, it gives the root's last. */
+/* They were true @age before the caller came. Without @attributes, it gives the root's last. */
 static void reply_attributes(struct fs *fs, const struct caller *caller, struct node *node,
-			     const struct wire_attributes *attributes)
+			     const struct wire_attributes *attributes, uint64_t age)
 {
 	struct fuse_attr_out out;
-	uint64_t time = trust_time(fs, 0);
+	uint64_t time = trust_time(fs, age);
 
 	lock_take(&fs->tables.lock);
 	if (!node->parent && attributes && caller->arrived_at > node->expired_at)
 		fs->root_attributes = *attributes;
 	attributes = attributes ?: &fs->root_attributes;
-	node_note(&fs->tables, node, attributes, caller->arrived_at);
+	node_note(&fs->tables, node, attributes, caller->arrived_at - age);
 	out = (struct fuse_attr_out){ .attr = shown(fs, attributes) };
 	if (S_ISREG(node->type))
 		out.attr.size = resize_tellable(node);
@@ -119,7 +117,7 @@ static void reply_attributes(struct fs *fs, const struct caller *caller, struct 
 static void reply_found(struct call *call)
 {
 	reply_attributes(call->fs, &call->waiter.caller, call->node,
-			 &((struct getattr_call *)call)->attributes);
+			 &((struct getattr_call *)call)->attributes, 0);
 	call_destroy(call, call->worker);
 }
 
@@ -127,7 +125,7 @@ static void reply_last_attributes(struct waiter *waiter)
 {
 	struct call *call = container_of(waiter, struct call, waiter);
 
-	reply_attributes(call->fs, &waiter->caller, call->node, NULL);
+	reply_attributes(call->fs, &waiter->caller, call->node, NULL, 0);
 }
 
 /* Keeps the attributes of an open file, or recalls them if the server has lost it. */
@@ -136,7 +134,7 @@ static int remember(struct fs *fs, struct node *node, struct wire_attributes *at
 	struct open_node *open;
 
 	lock_take(open_lock(fs, node));
-	open = node_local(&fs->tables, node)->open;
+	open = S_ISREG(node->type) ? node_local(&fs->tables, node)->open : NULL;
 	if (open && !error) {
 		open->attributes = *attributes;
 	} else if (open && error == -ESTALE && open->attributes.mode) {
@@ -171,6 +169,11 @@ static void found_attributes(struct call *call)
 		lock_drop(&fs->tables.lock);
 		resize_start(call, attributes->size, reply_found);
 	} else {
+		lock_take(&fs->tables.lock);
+		recall_note(fs, node, attributes, call->waiter.caller.arrived_at);
+		if (!node->parent)
+			fs->attributes_above_root = call->request.reply.path_attributes;
+		lock_drop(&fs->tables.lock);
 		reply_found(call);
 	}
 }
@@ -187,14 +190,33 @@ static void send_or_fall_back(struct call *call, call_step *next,
 	call_send(call, next);
 }
 
+static bool reply_recalled(struct fs *fs, const struct caller *caller, struct node *node)
+{
+	struct wire_attributes attributes;
+	uint64_t seen_at;
+	bool recalled;
+
+	lock_take(&fs->tables.lock);
+	recalled = recall_attributes(fs, caller, node, &attributes, &seen_at);
+	lock_drop(&fs->tables.lock);
+	if (recalled)
+		reply_attributes(fs, caller, node, &attributes,
+				 age_at(seen_at, caller->arrived_at));
+	return recalled;
+}
+
 void fs_getattr(struct fs_worker *worker, const struct caller *caller, struct node *node)
 {
-	struct call *call = call_create(worker, caller, sizeof(struct getattr_call), node, NULL);
+	struct call *call;
 
+	if (S_ISDIR(node->type) && reply_recalled(worker->fs, caller, node))
+		return;
+	call = call_create(worker, caller, sizeof(struct getattr_call), node, NULL);
 	if (!call)
 		return;
 	call->request = request_about(node, WIRE_LOOKUP, call->path);
 	call->request.flags |= node->opens ? WIRE_HELD : 0; /* for fstat() after a rename */
+	call->request.flags |= node->parent ? 0 : walk_flag(worker->fs);
 	send_or_fall_back(call, found_attributes, reply_last_attributes);
 }
 

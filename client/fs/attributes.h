@@ -11,5 +11,3 @@
 struct node *entry_fill(struct fs *fs, struct fuse_entry_out *entry, struct node *parent,
 			const char *name, const struct wire_attributes *attributes,
 			uint64_t asked_at, uint64_t age, bool name_lasts);
-/* How long the kernel may trust what was true @age ago. */
-uint64_t trust_time(const struct fs *fs, uint64_t age);

@@ -21,10 +21,10 @@ void *call_create(struct fs_worker *worker, const struct caller *caller, size_t 
 	bool too_long = length > WIRE_PATH_MAX || (name && strlen(name) > WIRE_NAME_MAX);
 	struct call *call = too_long ? NULL : malloc(size + length + 1);
 
-	if (!call) {
+	if (!call && caller->unique)
 		reply_error(fs->channel, caller, too_long ? -ENAMETOOLONG : -ENOMEM);
+	if (!call)
 		return NULL;
-	}
 	memset(call, 0, size);
 	call->fs = fs;
 	call->worker = worker;
@@ -77,6 +77,11 @@ void call_reply(struct call *call, const void *data, size_t size)
 
 void call_fail(struct call *call, int error)
 {
+	if (error == -ESTALE) {
+		lock_take(&call->fs->tables.lock);
+		call->fs->stale_at = clock_now();
+		lock_drop(&call->fs->tables.lock);
+	}
 	reply_error(call->fs->channel, &call->waiter.caller, error);
 	call_destroy(call, call->worker);
 }
@@ -84,12 +89,13 @@ void call_fail(struct call *call, int error)
 void call_suspend(struct call *call, call_step *next)
 {
 	call->next = next;
-	waiter_begin(&call->fs->watchdog, call->worker->waiting, &call->waiter);
+	if (call->waiter.caller.unique)
+		waiter_begin(&call->fs->watchdog, call->worker->waiting, &call->waiter);
 }
 
 void call_resume(struct call *call)
 {
-	if (waiter_end(&call->waiter))
+	if (!call->waiter.caller.unique || waiter_end(&call->waiter))
 		call->next(call);
 	else
 		call_destroy(call, call->worker);

@@ -2,6 +2,7 @@
  * A call is a request of the kernel, other than READ, that has to wait. It goes from step to step,
  * on one worker at a time. A step owns the request, and ends by answering or by waiting again;
  * while it waits the watchdog may answer, and then the call ends without another step.
+ * A caller without a unique makes a call of our own, which nobody answers.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 /*
  * OPENDIR and READDIRPLUS. Each open directory keeps the names that it has fetched, so that its
- * offsets are plain indexes that stay valid, whatever happens to the directory or the server.
+ * offsets are plain indexes that stay valid, whatever happens to the directory or the server. Where
+ * a listing is kept, and the server shows the directory unchanged, the open shares that instead.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -9,16 +10,20 @@
 #include "client/fs/access.h"
 #include "client/fs/attributes.h"
 #include "client/fs/operations.h"
+#include "client/fs/recall.h"
 #include "client/fs/report.h"
-#include "client/remote/listing.h"
+#include "client/fs/survey.h"
 
 /* The first is small, since many a directory is opened only to open something in it. */
 #define FIRST_FETCH (64 * KIB)
 #define LATER_FETCH (256 * KIB)
 #define DOT_ENTRIES 2
+/* A walker looks each subdirectory up, which costs what describing this many names does. */
+#define NAMES_PER_SUBDIRECTORY 32
 
 struct directory {
-	struct listing listing;
+	struct shared_listing *shared; /* NULL until it is read */
+	bool recalled;                 /* another open has fetched that */
 	enum listing_detail detail;
 	bool begun; /* so that offset 0 means rewinddir() */
 	uint64_t opened_at;
@@ -39,11 +44,20 @@ static struct directory *directory_of(const struct fs *fs, const struct handle *
 	return *handle_local(&fs->tables, handle);
 }
 
+static void forget_names(struct fs *fs, struct directory *directory)
+{
+	lock_take(&fs->tables.lock);
+	shared_listing_release(directory->shared);
+	lock_drop(&fs->tables.lock);
+	directory->shared = NULL;
+	directory->recalled = false;
+}
+
 void fs_close_directory(struct fs *fs, struct handle *handle)
 {
 	struct directory *directory = directory_of(fs, handle);
 
-	listing_reset(&directory->listing);
+	forget_names(fs, directory);
 	free(directory->report);
 	free(directory);
 	handle_destroy(&fs->tables, handle);
@@ -55,13 +69,54 @@ static void fetch(struct list_call *call, uint64_t cursor, call_step *next)
 
 	*request = request_about(call->call.node, WIRE_LIST, call->call.path);
 	request->flags |= call->detail == DETAIL_NAMES ? WIRE_NAMES : 0;
-	request->flags |= call->directory ? 0 : access_flag(call->call.fs);
+	request->flags |= call->directory ? 0 : walk_flag(call->call.fs);
 	request->offset = cursor;
 	request->length = cursor ? LATER_FETCH : FIRST_FETCH;
 	call_send(&call->call, next);
 }
 
-/* @first is the call that fetched the first names, or NULL. */
+static int absorb(struct directory *directory, const struct call *call)
+{
+	const struct request *request = &call->request;
+	int error;
+
+	if (!directory->shared)
+		directory->shared =
+			shared_listing_create(request->submitted_at, request->flags & WIRE_NAMES);
+	if (!directory->shared)
+		return -ENOMEM;
+	error = listing_absorb(&directory->shared->listing, request, request->submitted_at);
+	if (!error)
+		recall_keep(call->fs, call->node, directory->shared);
+	return error;
+}
+
+/* Needs the lock of the tables. The kept listing, if it is of the version that @call has seen. */
+static struct shared_listing *kept_for(const struct call *call)
+{
+	const struct known_directory *known = recall_directory(call->fs, call->node);
+	struct shared_listing *kept = known ? known->listing : NULL;
+
+	return kept && recall_same_version(&kept->listing, &call->request.reply.attributes) ? kept
+											    : NULL;
+}
+
+/* If it has been dropped since the check, the first READDIRPLUS fetches the names. */
+static void share_kept(struct directory *directory, const struct call *call)
+{
+	struct tables *tables = &call->fs->tables;
+
+	lock_take(&tables->lock);
+	directory->shared = kept_for(call);
+	directory->recalled = directory->shared;
+	if (directory->recalled) {
+		directory->shared->references++;
+		kept_touch(&tables->kept, directory->shared);
+	}
+	lock_drop(&tables->lock);
+}
+
+/* @first is the call that has checked the directory, or NULL. */
 static void grant(struct fs *fs, const struct caller *caller, struct node *node,
 		  const struct list_call *first)
 {
@@ -75,8 +130,10 @@ static void grant(struct fs *fs, const struct caller *caller, struct node *node,
 	if (handle && first) {
 		directory->detail = first->detail;
 		directory->opened_at = first->call.request.submitted_at;
-		error = listing_absorb(&directory->listing, &first->call.request,
-				       directory->opened_at);
+		if (first->call.request.operation == WIRE_LIST)
+			error = absorb(directory, &first->call);
+		else
+			share_kept(directory, &first->call);
 	} else if (handle) {
 		lock_take(&fs->tables.lock);
 		directory->unchecked = access_flag(fs) && *fs->tables.root_path;
@@ -123,9 +180,58 @@ static void opened(struct call *call)
 	} else {
 		lock_take(&fs->tables.lock);
 		access_compare(call, call->node, &call->request.reply.attributes);
+		recall_note(fs, call->node, &call->request.reply.attributes,
+			    call->request.submitted_at);
 		lock_drop(&fs->tables.lock);
 		access_check(call, parent, grant_listed);
 	}
+}
+
+static void checked(struct call *call)
+{
+	bool holds;
+
+	lock_take(&call->fs->tables.lock);
+	holds = !call->request.error && kept_for(call);
+	lock_drop(&call->fs->tables.lock);
+	if (holds || call->request.error)
+		opened(call);
+	else
+		fetch((struct list_call *)call, 0, opened);
+}
+
+/* Its names may be right, but a listing that lacks fresh attributes can cost a lookup for each. */
+static bool kept_would_do(const struct list_call *call)
+{
+	struct fs *fs = call->call.fs;
+	const struct known_directory *known = recall_directory(fs, call->call.node);
+	const struct shared_listing *kept = known ? known->listing : NULL;
+	uint64_t soon = call->call.waiter.caller.arrived_at + fs->options->attr_timeout / 2;
+
+	if (!kept)
+		return false;
+	if (recall_is_current(fs, kept->asked_at, soon) &&
+	    (!kept->names_only || call->detail == DETAIL_NAMES))
+		return true;
+	return kept->listing.directories * NAMES_PER_SUBDIRECTORY <= kept->listing.count &&
+	       (call->detail == DETAIL_NAMES || survey_may_follow(fs, known));
+}
+
+static void check_or_fetch(struct list_call *call)
+{
+	struct fs *fs = call->call.fs;
+	bool check;
+
+	lock_take(&fs->tables.lock);
+	check = kept_would_do(call);
+	lock_drop(&fs->tables.lock);
+	if (!check) {
+		fetch(call, 0, opened);
+		return;
+	}
+	call->call.request = request_about(call->call.node, WIRE_LOOKUP, call->call.path);
+	call->call.request.flags |= walk_flag(fs);
+	call_send(&call->call, checked);
 }
 
 /* Fetching here lets the kernel try again after ESTALE. The root opens without the server too. */
@@ -143,8 +249,28 @@ void fs_opendir(struct fs_worker *worker, const struct caller *caller, struct no
 	} else if ((call = call_create(worker, caller, sizeof(*call), node, NULL))) {
 		call->detail = habits_lists(&fs->habits, caller->thread, caller->arrived_at);
 		call->call.waiter.fall_back = node->parent ? NULL : grant_unlisted;
-		fetch(call, 0, opened);
+		check_or_fetch(call);
 	}
+}
+
+static bool may_tell(const struct list_call *call, const char *name,
+		     const struct wire_attributes *attributes, uint64_t fetched_at)
+{
+	const struct caller *caller = &call->call.waiter.caller;
+	const struct node *parent = call->call.node;
+	struct fs *fs = call->call.fs;
+	bool may;
+
+	if ((attributes->flags & WIRE_TYPE_ONLY) ||
+	    !trust_time(fs, age_at(fetched_at, caller->arrived_at)))
+		return false;
+	lock_take(&fs->tables.lock);
+	may = call->directory->recalled
+		      ? recall_may_tell(fs, caller, parent, node_named(&fs->tables, parent, name),
+					attributes, fetched_at)
+		      : fetched_at > fs->expired_at;
+	lock_drop(&fs->tables.lock);
+	return may;
 }
 
 /* An entry without a node gives the name alone. */
@@ -154,7 +280,7 @@ static void describe_entry(struct list_call *call, struct fuse_entry_out *entry,
 	struct directory *directory = call->directory;
 	struct fs *fs = call->call.fs;
 	pid_t thread = call->call.waiter.caller.thread;
-	uint64_t now = call->call.worker->loop.now, age = now - MIN(fetched_at, now);
+	uint64_t now = call->call.waiter.caller.arrived_at, age = age_at(fetched_at, now);
 
 	if (directory->detail != DETAIL_ALL && !S_ISDIR(attributes->mode)) {
 		call->call.node->withheld_from = thread;
@@ -162,10 +288,8 @@ static void describe_entry(struct list_call *call, struct fuse_entry_out *entry,
 			habits_withheld(&fs->habits, thread, false);
 			directory->detail = DETAIL_ALL;
 		}
-	} else if (!(attributes->flags & WIRE_TYPE_ONLY) && trust_time(fs, age) &&
-		   fetched_at > fs->expired_at) {
-		entry_fill(fs, entry, call->call.node, name, attributes,
-			   call->call.waiter.caller.arrived_at, age, true);
+	} else if (may_tell(call, name, attributes, fetched_at)) {
+		entry_fill(fs, entry, call->call.node, name, attributes, now - age, age, true);
 	}
 }
 
@@ -178,7 +302,7 @@ static size_t add_entry(struct list_call *call, size_t index, struct fuse_dirent
 		index && node->parent ? node_parent(&call->call.fs->tables, node) : node;
 	struct wire_entry listed = { { .inode = dot->inode, .mode = S_IFDIR }, "..", index + 1 };
 	uint64_t fetched_at = index < DOT_ENTRIES ? 0
-						  : listing_entry(&call->directory->listing,
+						  : listing_entry(&call->directory->shared->listing,
 								  index - DOT_ENTRIES, &listed);
 	size_t size = FUSE_DIRENT_ALIGN(FUSE_NAME_OFFSET_DIRENTPLUS + listed.name_length);
 	char name[WIRE_NAME_MAX + 1];
@@ -199,12 +323,13 @@ static void listed(struct call *call);
 
 static void read_on(struct list_call *call)
 {
-	const struct listing *listing = &call->directory->listing;
+	const struct shared_listing *shared = call->directory->shared;
+	const struct listing *listing = shared ? &shared->listing : NULL;
 	size_t used = 0, added = 1;
 	char *buffer;
 
-	if (!listing_suffices(listing, MAX(call->index, DOT_ENTRIES) - DOT_ENTRIES)) {
-		fetch(call, listing->cursor, listed);
+	if (!listing || !listing_suffices(listing, MAX(call->index, DOT_ENTRIES) - DOT_ENTRIES)) {
+		fetch(call, listing ? listing->cursor : 0, listed);
 		return;
 	}
 	buffer = malloc(call->size);
@@ -228,14 +353,14 @@ static void listed(struct call *call)
 	directory->unchecked &=
 		request->error || request->reply.attributes.permissions != directory->judged_by;
 	if (request->error || !directory->unchecked)
-		error = listing_absorb(&directory->listing, request, request->submitted_at);
+		error = absorb(directory, call);
 	if (error)
 		call_fail(call, error);
 	else
 		read_on((struct list_call *)call);
 }
 
-/* The kernel sends one at a time for an open directory, so the listing needs no lock. */
+/* The kernel sends one at a time for an open directory, so a listing that grows needs no lock. */
 void fs_readdirplus(struct fs_worker *worker, const struct caller *caller, struct handle *handle,
 		    const struct fuse_read_in *in)
 {
@@ -248,7 +373,7 @@ void fs_readdirplus(struct fs_worker *worker, const struct caller *caller, struc
 		return;
 	if (!in->offset && (directory->begun ||
 			    caller->arrived_at > directory->opened_at + fs->options->attr_timeout))
-		listing_reset(&directory->listing);
+		forget_names(fs, directory);
 	directory->begun = true;
 	call->directory = directory;
 	call->detail = directory->detail;

@@ -65,6 +65,7 @@ static int find_root(struct fs *fs, struct queue *queue, void *scratch, int regi
 			    client->source, client->routes[0].name);
 	fs->root_attributes = walk.reply.attributes;
 	fs->above_root = walk.reply.path_permissions;
+	fs->attributes_above_root = walk.reply.path_attributes;
 	error = tables_init(&fs->tables, root.path, &fs->root_attributes);
 	return error ? fail(failure, error, "cannot make the tables: %s", strerror(-error)) : 0;
 }
@@ -144,7 +145,7 @@ int fs_init(struct fs *fs, struct failure *failure)
 	int error;
 
 	fs->options = &fs->client->options;
-	fs->client->needs = WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS;
+	fs->client->needs = WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS | WIRE_CAN_KEEP;
 	fs->owner = getuid();
 	fs->group = getgid();
 	fs->started_at = clock_now();

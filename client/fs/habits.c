@@ -61,8 +61,8 @@ bool habits_expect_open(struct habits *habits, pid_t thread, uint64_t now)
 
 bool syscall_opens_to_read(const char *text)
 {
-	const unsigned long unusual =
-		O_ACCMODE | O_CREAT | O_TRUNC | O_PATH | O_DIRECTORY | O_DIRECT | O_NOATIME;
+	const unsigned long unusual = O_ACCMODE | O_CREAT | O_TRUNC | O_PATH | O_DIRECTORY |
+				      O_DIRECT | O_NOATIME | O_NOFOLLOW;
 	unsigned long words[4]; /* the call's number, and its first arguments */
 	char *end;
 
@@ -115,12 +115,13 @@ struct call *habits_looked_up(struct habits *habits, pid_t thread, uint64_t node
 	return displaced;
 }
 
-struct call *habits_opens(struct habits *habits, pid_t thread, uint64_t node, uint64_t now)
+static struct call *take_lookup(struct habits *habits, pid_t thread, uint64_t node, uint64_t now,
+				bool opens)
 {
 	struct habit *habit = lock_habit(habits, thread);
 	struct call *lookup = NULL;
 
-	habit->opens_its_lookups |= habit->looked_up == node;
+	habit->opens_its_lookups |= opens && habit->looked_up == node;
 	if (habit->looked_up == node && now < habit->looked_up_at + LOOKUP_LIFE) {
 		lookup = habit->lookup;
 		habit->lookup = NULL;
@@ -128,6 +129,16 @@ struct call *habits_opens(struct habits *habits, pid_t thread, uint64_t node, ui
 	habit->looked_up = 0;
 	lock_drop(&habits->lock);
 	return lookup;
+}
+
+struct call *habits_opens(struct habits *habits, pid_t thread, uint64_t node, uint64_t now)
+{
+	return take_lookup(habits, thread, node, now, true);
+}
+
+struct call *habits_follows(struct habits *habits, pid_t thread, uint64_t node, uint64_t now)
+{
+	return take_lookup(habits, thread, node, now, false);
 }
 
 struct call *habits_expire(struct habits *habits, uint64_t now)

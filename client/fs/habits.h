@@ -49,6 +49,8 @@ struct call *habits_looked_up(struct habits *habits, pid_t thread, uint64_t node
 			      struct call *lookup, uint64_t now);
 /* @thread opens @node. Returns the lookup that was kept for just that, or NULL. */
 struct call *habits_opens(struct habits *habits, pid_t thread, uint64_t node, uint64_t now);
+/* Likewise, where it follows the symlink @node. */
+struct call *habits_follows(struct habits *habits, pid_t thread, uint64_t node, uint64_t now);
 /* Call it now and then, until it returns no more lookups whose OPEN has not come. */
 struct call *habits_expire(struct habits *habits, uint64_t now);
 

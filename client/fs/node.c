@@ -257,6 +257,19 @@ void node_hold(struct tables *tables, struct node *node)
 	lock_drop(&tables->lock);
 }
 
+static void free_local(struct tables *tables, const struct node *node)
+{
+	struct node_local *local = node_local(tables, node);
+
+	if (S_ISDIR(node->type) && local->directory) {
+		kept_drop(&tables->kept, &local->directory->listing);
+		free(local->directory);
+	} else if (S_ISLNK(node->type)) {
+		free(local->target);
+	}
+	free(local->xattrs);
+}
+
 void node_put(struct tables *tables, struct node *node, uint64_t references)
 {
 	assert(lock_held(&tables->lock));
@@ -265,7 +278,7 @@ void node_put(struct tables *tables, struct node *node, uint64_t references)
 
 		if (node->current)
 			remove_name(tables, node);
-		free(node_local(tables, node)->xattrs);
+		free_local(tables, node);
 		table_remove(&tables->nodes, &node->record);
 		node = parent;
 		references = 1;
@@ -312,6 +325,7 @@ int tables_init(struct tables *tables, const char *root_path, const struct wire_
 			    ?: table_init(&tables->handles, "handles", sizeof(void *));
 
 	lock_init(&tables->lock, LOCK_TABLES);
+	list_init(&tables->kept.by_use);
 	tables->root_path = strdup(root_path);
 	tables->bucket_count = FIRST_BUCKETS;
 	tables->buckets = calloc(FIRST_BUCKETS, sizeof(*tables->buckets));
@@ -323,7 +337,7 @@ void tables_destroy(struct tables *tables)
 {
 	for (struct node *node = tables->root ? table_next(&tables->nodes, 0) : NULL; node;
 	     node = table_next(&tables->nodes, node->record.number))
-		free(node_local(tables, node)->xattrs);
+		free_local(tables, node);
 	table_destroy(&tables->nodes);
 	table_destroy(&tables->handles);
 	free(tables->buckets);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "client/cache/lock.h"
+#include "client/fs/kept.h"
 #include "client/fs/table.h"
 #include "proto/wire.h"
 
@@ -62,9 +63,26 @@ struct node {
 	char name[];
 };
 
+/* What is remembered of a directory; see recall.c. */
+struct known_directory {
+	struct wire_attributes attributes;
+	uint64_t seen_at;               /* the server had those at this time or later */
+	struct shared_listing *listing; /* of just that version, or NULL */
+
+	/* Guesses; see survey.c. */
+	uint64_t surveyed_at;
+	unsigned lookups; /* since then */
+	bool attributes_wanted;
+};
+
+/* Each is NULL until there is something to hold. */
 struct node_local {
-	struct open_node *open; /* under the open lock */
-	struct xattrs *xattrs;  /* under the lock of the tables */
+	union {
+		struct open_node *open;            /* a regular file's; under the open lock */
+		struct known_directory *directory; /* the rest is under the lock of the tables */
+		struct symlink_target *target;
+	};
+	struct xattrs *xattrs;
 };
 
 /* An open file or directory. Its local is one pointer: a file's direct reader, or a listing. */
@@ -83,6 +101,7 @@ struct tables {
 	char *root_path;   /* on the server */
 	uint64_t *buckets; /* of the current nodes, by parent and name */
 	size_t bucket_count;
+	struct kept_listings kept;
 };
 
 /* Destroy them even if this fails. */

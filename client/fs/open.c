@@ -14,6 +14,7 @@
 
 #include "client/fs/access.h"
 #include "client/fs/operations.h"
+#include "client/fs/recall.h"
 #include "client/fs/renew.h"
 #include "client/fs/resize.h"
 #include "client/fs/store.h"
@@ -346,7 +347,7 @@ static void ask(struct open_call *call)
 	struct request *request = &call->call.request;
 
 	*request = request_about(node, WIRE_OPEN, call->call.path);
-	request->flags |= access_flag(fs);
+	request->flags |= walk_flag(fs);
 	if (node->size <= open_data_limit(fs) && !node->pages_version && !node->unreadable &&
 	    !(call->flags & O_DIRECT) && !bypasses_page_cache(fs, node->drive))
 		request->length = node->size;

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 #include "client/fs/access.h"
-#include "client/fs/attributes.h"
 #include "client/fs/operations.h"
+#include "client/fs/recall.h"
 #include "client/fs/report.h"
 
 #define KEPT_MAX (8 * KIB)
@@ -121,7 +121,7 @@ static ssize_t recall(struct fs *fs, const struct node *node, const char *name, 
 	lock_take(&fs->tables.lock);
 	kept = node_local(&fs->tables, node)->xattrs;
 	/* Before it asks for an ACL the kernel refreshes the node, but not so for the others. */
-	if (!is_acl(name) && !trust_time(fs, now - MIN(now, node->noted_at)))
+	if (!is_acl(name) && !trust_time(fs, age_at(node->noted_at, now)))
 		size = -1;
 	else if (is_acl(name) ? node->has_acl : node->has_xattrs)
 		size = kept ? (char *)mempcpy(records, kept->records, kept->size) - records : -1;

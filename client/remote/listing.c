@@ -3,8 +3,12 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+
+#include "proto/base/hash.h"
 
 #define RESTARTS_MAX 100
+#define PLACES_PER_NAME 2
 
 struct listing_chunk {
 	struct listing_chunk *next;
@@ -81,6 +85,7 @@ static int add(struct listing *listing, const struct wire_entry *entry, struct l
 
 		if (!entries)
 			return -ENOMEM;
+		listing->size += (capacity - listing->capacity) * sizeof(*entries);
 		listing->entries = entries;
 		listing->capacity = capacity;
 	}
@@ -102,6 +107,16 @@ static int add_all(struct listing *listing, const struct listing_chunk *chunk)
 		offset += size;
 	}
 	return 0;
+}
+
+static void note_version(struct listing *listing, const struct wire_reply *reply)
+{
+	if (!listing->begun && reply->body == WIRE_BODY_ATTRIBUTES) {
+		listing->directory = reply->attributes;
+		listing->of_one_version = reply->attributes.flags & WIRE_SETTLED;
+	}
+	listing->begun = true;
+	listing->of_one_version &= reply->version == wire_version(&listing->directory);
 }
 
 int listing_absorb(struct listing *listing, const struct request *request, uint64_t fetched_at)
@@ -126,9 +141,11 @@ int listing_absorb(struct listing *listing, const struct request *request, uint6
 		free(chunk);
 	} else {
 		listing->chunks = chunk;
+		listing->size += sizeof(*chunk) + chunk->size;
 		listing->restarts = 0;
 	}
 	if (!error) {
+		note_version(listing, &request->reply);
 		listing->cursor = request->reply.position;
 		listing->complete = !listing->cursor;
 	}
@@ -141,6 +158,80 @@ bool listing_suffices(const struct listing *listing, size_t index)
 	       (index < listing->count && listing->count >= listing->count_wanted);
 }
 
+struct folded_name {
+	char bytes[WIRE_NAME_MAX];
+	size_t length;
+	bool ascii;
+};
+
+static void fold_case(struct folded_name *folded, const char *name, size_t length)
+{
+	folded->length = length;
+	folded->ascii = true;
+	for (size_t i = 0; i < length; i++) {
+		folded->bytes[i] =
+			(char)(name[i] >= 'A' && name[i] <= 'Z' ? name[i] | 0x20 : name[i]);
+		folded->ascii &= !(name[i] & 0x80);
+	}
+}
+
+static size_t place_count(const struct listing *listing)
+{
+	return PLACES_PER_NAME * listing->count + 1;
+}
+
+static size_t first_place(const struct listing *listing, const struct folded_name *name)
+{
+	return hash64(0, name->bytes, name->length) % place_count(listing);
+}
+
+int listing_index(struct listing *listing)
+{
+	struct folded_name name;
+	struct wire_entry entry;
+
+	free(listing->seen);
+	listing->seen = NULL;
+	listing->places = calloc(place_count(listing), sizeof(*listing->places));
+	if (!listing->places)
+		return -ENOMEM;
+	listing->size += place_count(listing) * sizeof(*listing->places);
+	listing->all_ascii = true;
+	for (size_t index = 0, place; index < listing->count; index++) {
+		listing_entry(listing, index, &entry);
+		fold_case(&name, entry.name, entry.name_length);
+		listing->all_ascii &= name.ascii;
+		listing->directories += S_ISDIR(entry.attributes.mode);
+		for (place = first_place(listing, &name); listing->places[place];)
+			place = (place + 1) % place_count(listing);
+		listing->places[place] = index + 1;
+	}
+	return 0;
+}
+
+/* Beyond ASCII, only the file system knows which names it takes for the same. */
+enum listing_verdict listing_find(const struct listing *listing, const char *name, size_t *index)
+{
+	struct folded_name wanted, other;
+	struct wire_entry entry;
+	bool sure;
+
+	fold_case(&wanted, name, strlen(name));
+	sure = wanted.ascii && listing->all_ascii;
+	for (size_t place = first_place(listing, &wanted); listing->places[place];
+	     place = (place + 1) % place_count(listing)) {
+		*index = listing->places[place] - 1;
+		listing_entry(listing, *index, &entry);
+		if (entry.name_length != wanted.length)
+			continue;
+		if (!memcmp(entry.name, name, wanted.length))
+			return NAME_LISTED;
+		fold_case(&other, entry.name, entry.name_length);
+		sure &= memcmp(other.bytes, wanted.bytes, wanted.length) != 0;
+	}
+	return sure ? NAME_MISSING : NAME_UNKNOWN;
+}
+
 void listing_reset(struct listing *listing)
 {
 	for (struct listing_chunk *chunk = listing->chunks, *next; chunk; chunk = next) {
@@ -148,6 +239,7 @@ void listing_reset(struct listing *listing)
 		free(chunk);
 	}
 	free(listing->entries);
+	free(listing->places);
 	free(listing->seen);
 	*listing = (struct listing){};
 }

@@ -15,6 +15,15 @@ struct listing {
 	struct listing_chunk *chunks;
 	uint64_t cursor; /* the offset of the next LIST request */
 	bool complete;
+	size_t size; /* of all its memory */
+
+	/* What the first reply showed of the directory, and whether each has found it unchanged. */
+	struct wire_attributes directory;
+	bool begun, of_one_version;
+
+	uint32_t *places; /* a hash table of indexes plus one; see listing_index() */
+	size_t directories;
+	bool all_ascii;
 
 	struct listed_name *seen; /* after a restart: the names from before it, sorted */
 	size_t seen_count, count_wanted;
@@ -29,6 +38,16 @@ bool listing_suffices(const struct listing *listing, size_t index);
 
 /* The entry's name lasts as long as the listing. Returns when it was fetched. */
 uint64_t listing_entry(const struct listing *listing, size_t index, struct wire_entry *entry);
+
+enum listing_verdict {
+	NAME_UNKNOWN,
+	NAME_LISTED,
+	NAME_MISSING, /* even if the file system should ignore case */
+};
+
+/* Makes a complete listing ready for listing_find(). */
+int listing_index(struct listing *listing);
+enum listing_verdict listing_find(const struct listing *listing, const char *name, size_t *index);
 
 /* Frees it and makes it ready to begin again. */
 void listing_reset(struct listing *listing);

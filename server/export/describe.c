@@ -202,9 +202,9 @@ static int describe_at(const struct export *export, int base, const char *path,
 	return error;
 }
 
-int describe_permissions(const struct export *export, int base, const char *path,
-			 const struct statx *status, const struct volume *likely, bool quick,
-			 uint64_t *permissions)
+int describe_digests(const struct export *export, int base, const char *path,
+		     const struct statx *status, const struct volume *likely, bool quick,
+		     struct digests *digests)
 {
 	struct description description;
 	struct memo memo;
@@ -212,12 +212,14 @@ int describe_permissions(const struct export *export, int base, const char *path
 
 	description.attributes = (struct wire_attributes){};
 	if (lies_on(status, likely) && memo_find(export->id, likely, status, &memo)) {
+		description.attributes.identity = memo.identity;
 		copy_status(&description.attributes, status);
 		permissions_show(&description.attributes, &memo.xattrs, WIRE_CAN_VOUCH);
 	} else {
 		error = describe_at(export, base, path, WIRE_CAN_VOUCH, quick, &description);
 	}
-	*permissions = description.attributes.permissions;
+	digests->permissions = description.attributes.permissions;
+	digests->attributes = wire_attributes_digest(&description.attributes);
 	return error;
 }
 

@@ -24,10 +24,14 @@ int describe(const struct export *export, int fd, bool quick, struct description
 int describe_access(const struct file_at *file, uint32_t capabilities,
 		    struct xattr_payload *payload, struct description *description);
 
-/* Only the digest of permissions, of the directory at @path from @base, which has @status. */
-int describe_permissions(const struct export *export, int base, const char *path,
-			 const struct statx *status, const struct volume *likely, bool quick,
-			 uint64_t *permissions);
+struct digests {
+	uint64_t permissions, attributes;
+};
+
+/* Only the digests, of the directory at @path from @base, which has @status. */
+int describe_digests(const struct export *export, int base, const char *path,
+		     const struct statx *status, const struct volume *likely, bool quick,
+		     struct digests *digests);
 
 /* Only as far as the identity and the status. @inside, if given, may spare asking for the volume.
  */

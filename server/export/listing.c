@@ -10,6 +10,7 @@
 #include "proto/base/clock.h"
 #include "proto/base/list.h"
 #include "server/export/fd_path.h"
+#include "server/export/path.h"
 
 struct cursor {
 	struct list entry;
@@ -99,15 +100,31 @@ static void append(struct query *query, const char *name, struct wire_entry *ent
 	query->reply->length += wire_encode_entry(query->buffer + query->reply->length, entry);
 }
 
+/* Others may not move their times with each name, and a key changes the names alone. */
+static bool has_version(const struct description *directory)
+{
+	return directory->volume.local &&
+	       !(directory->status.stx_attributes & STATX_ATTR_ENCRYPTED);
+}
+
+static bool is_wanted(const struct query *query, DIR *directory, const struct dirent *found)
+{
+	unsigned flags = query->request->flags;
+
+	if ((flags & WIRE_NAMES) && found->d_type != DT_DIR && found->d_type != DT_UNKNOWN)
+		return false;
+	return !(flags & WIRE_LOCAL) || path_stays_on_mount(dirfd(directory), found->d_name);
+}
+
 static void append_found(struct query *query, struct cursor *cursor, const struct dirent *found)
 {
-	bool wanted = !(query->request->flags & WIRE_NAMES) || found->d_type == DT_DIR ||
-		      found->d_type == DT_UNKNOWN;
 	struct wire_entry entry;
+	bool wanted;
 	int error = 0;
 
 	if (!wire_name_valid(found->d_name, strlen(found->d_name)))
 		return;
+	wanted = is_wanted(query, cursor->directory, found);
 	if (wanted)
 		error = describe_entry(query->export, dirfd(cursor->directory),
 				       &cursor->description, found->d_name, query->capabilities,
@@ -126,21 +143,27 @@ static void append_found(struct query *query, struct cursor *cursor, const struc
 
 static int fill(struct query *query, struct cursor *cursor)
 {
-	while (has_room(query)) {
-		struct dirent *found;
-		int error;
+	bool ended = false;
+	int error = 0;
+
+	while (!ended && has_room(query)) {
+		const struct dirent *found;
 
 		errno = 0;
 		found = readdir(cursor->directory);
-		if (!found) {
+		ended = !found;
+		if (found)
+			append_found(query, cursor, found);
+		else
 			error = -errno;
-			destroy(cursor);
-			return error;
-		}
-		append_found(query, cursor, found);
 	}
-	query->reply->position = park(cursor);
-	return 0;
+	if ((query->capabilities & WIRE_CAN_KEEP) && has_version(&cursor->description))
+		query->reply->version = describe_version(dirfd(cursor->directory));
+	if (ended)
+		destroy(cursor);
+	else
+		query->reply->position = park(cursor);
+	return error;
 }
 
 int listing_start(struct query *query, int path_fd, const struct description *directory)
@@ -150,6 +173,8 @@ int listing_start(struct query *query, int path_fd, const struct description *di
 
 	if (!S_ISDIR(directory->attributes.mode))
 		return -ENOTDIR;
+	if ((query->request->flags & WIRE_LOCAL) && !has_version(directory))
+		return -EOPNOTSUPP;
 	if (!has_room(query))
 		return -EINVAL;
 	cursor = malloc(sizeof(*cursor));

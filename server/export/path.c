@@ -44,3 +44,12 @@ int path_open_beneath(int directory, char *path, uint64_t flags, bool quick)
 	close(step);
 	return fd;
 }
+
+bool path_stays_on_mount(int directory, const char *name)
+{
+	int fd = open_path(directory, name, O_NOFOLLOW, RESOLVE_NO_XDEV, false);
+
+	if (fd >= 0)
+		close(fd);
+	return fd >= 0;
+}

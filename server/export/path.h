@@ -13,3 +13,6 @@ int path_open_export(const struct export *export, bool quick);
  * takes, and is cut up meanwhile.
  */
 int path_open_beneath(int directory, char *path, uint64_t flags, bool quick);
+
+/* Whether @name is in @directory with nothing mounted on it. What is mounted there is not asked. */
+bool path_stays_on_mount(int directory, const char *name);

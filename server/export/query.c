@@ -13,6 +13,8 @@
 
 #define SPACE_BLOCK_SIZE 4096
 
+static const struct digests empty_fold = { WIRE_FOLD_START, WIRE_FOLD_START };
+
 /* What a query has found. The descriptors are O_PATH, and negative where there is none. */
 struct target {
 	int root;
@@ -259,12 +261,18 @@ static bool wants_walk(const struct wire_request *request, uint32_t mode)
 	       (request->operation == WIRE_LOOKUP && S_ISDIR(mode));
 }
 
+static void report_fold(struct query *query, struct digests fold)
+{
+	query->reply->path_permissions = fold.permissions;
+	query->reply->path_attributes = query->capabilities & WIRE_CAN_KEEP ? fold.attributes : 0;
+}
+
 static int run_on_root(struct query *query)
 {
 	struct wire_reply *reply = query->reply;
 
 	if (wants_walk(query->request, S_IFDIR))
-		reply->path_permissions = WIRE_FOLD_START;
+		report_fold(query, empty_fold);
 	switch (query->request->operation) {
 	case WIRE_LOOKUP:
 	case WIRE_XATTRS:
@@ -330,19 +338,21 @@ static int report_walk(struct query *query, const struct target *target, bool qu
 {
 	struct walk walk = { query->export, target->root, target->parent,
 			     .volume = &target->description.volume, .quick = quick };
+	struct digests fold = {};
 	int error;
 
 	if (!wants_walk(query->request, target->description.attributes.mode))
 		return 0;
 	if (!*query->path)
-		query->reply->path_permissions = WIRE_FOLD_START;
+		report_fold(query, empty_fold);
 	if (target->parent < 0)
 		return 0;
 	if (target->parent_description.status.stx_mask)
 		walk.parent_status = &target->parent_description.status;
 	for (const char *at = query->path; *at; at++)
 		walk.depth += *at == '/';
-	error = walk_fold(&walk, &query->reply->path_permissions);
+	error = walk_fold(&walk, &fold);
+	report_fold(query, fold);
 	return is_gone(error) ? 0 : error;
 }
 

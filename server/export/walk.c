@@ -19,7 +19,7 @@ static const char *levels_up(unsigned count)
 	return count ? path + 3 * (size_t)(LEVELS_PER_BASE - count) : "";
 }
 
-static int look_at(const struct walk *walk, int base, const char *path, uint64_t *permissions)
+static int look_at(const struct walk *walk, int base, const char *path, struct digests *digests)
 {
 	const struct statx *known = base == walk->parent && !*path ? walk->parent_status : NULL;
 	struct statx status;
@@ -28,12 +28,12 @@ static int look_at(const struct walk *walk, int base, const char *path, uint64_t
 		      : identity_statx(base, path, walk->quick ? AT_STATX_DONT_SYNC : 0, &status);
 
 	return error
-		       ?: describe_permissions(walk->export, base, path, known ?: &status,
-					       walk->volume, walk->quick, permissions);
+		       ?: describe_digests(walk->export, base, path, known ?: &status, walk->volume,
+					   walk->quick, digests);
 }
 
-/* Fills in the parent's permissions and those above it, but for the root's. */
-static int climb(const struct walk *walk, uint64_t *permissions)
+/* Fills in the parent's digests and those above it, but for the root's. */
+static int climb(const struct walk *walk, struct digests *levels)
 {
 	int base = walk->parent, error = 0;
 
@@ -49,30 +49,32 @@ static int climb(const struct walk *walk, uint64_t *permissions)
 				close(base);
 			base = higher;
 		}
-		error = look_at(walk, base, levels_up(level % LEVELS_PER_BASE),
-				&permissions[level]);
+		error = look_at(walk, base, levels_up(level % LEVELS_PER_BASE), &levels[level]);
 	}
 	if (base != walk->parent)
 		close(base);
 	return error;
 }
 
-int walk_fold(const struct walk *walk, uint64_t *fold)
+int walk_fold(const struct walk *walk, struct digests *fold)
 {
-	uint64_t *permissions = calloc(walk->depth + 1, sizeof(*permissions));
+	struct digests *levels = calloc(walk->depth + 1, sizeof(*levels));
 	int error;
 
-	if (!permissions)
+	if (!levels)
 		return -ENOMEM;
 	/* The root first: if that is not local, a quick walk must not climb onto its file system.
 	 */
-	error = look_at(walk, walk->root, "", &permissions[walk->depth]);
-	error = error ?: climb(walk, permissions);
+	error = look_at(walk, walk->root, "", &levels[walk->depth]);
+	error = error ?: climb(walk, levels);
 	if (!error) {
-		*fold = WIRE_FOLD_START;
-		for (unsigned level = walk->depth + 1; level--;)
-			*fold = wire_fold_permissions(*fold, permissions[level]);
+		*fold = (struct digests){ WIRE_FOLD_START, WIRE_FOLD_START };
+		for (unsigned level = walk->depth + 1; level--;) {
+			fold->permissions =
+				wire_fold_permissions(fold->permissions, levels[level].permissions);
+			fold->attributes = wire_mix(fold->attributes, levels[level].attributes);
+		}
 	}
-	free(permissions);
+	free(levels);
 	return error;
 }

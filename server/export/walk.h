@@ -1,4 +1,4 @@
-/* The permissions of the directories that lead to a file, for WIRE_WALK. */
+/* The digests of the directories that lead to a file, for WIRE_WALK. */
 #pragma once
 
 #include "server/export/describe.h"
@@ -12,4 +12,4 @@ struct walk {
 	bool quick;                        /* -EAGAIN instead of blocking */
 };
 
-int walk_fold(const struct walk *walk, uint64_t *fold);
+int walk_fold(const struct walk *walk, struct digests *fold);
