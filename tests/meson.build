@@ -104,7 +104,8 @@ test('simulation',
 )
 
 test('mount-simulation',
-  executable('mount-simulation', 'simulation/mount.c', 'simulation/kernel.c', 'simulation/process.c',
+  executable('mount-simulation',
+    'simulation/mount.c', 'simulation/names.c', 'simulation/kernel.c', 'simulation/process.c',
     link_args: [
       '-Wl,--wrap=clock_gettime,--wrap=pool_submit,--wrap=habits_confirm_open',
       '-Wl,--wrap=host_survey,--wrap=host_room_for_pages,--wrap=claim_wait,--wrap=fetcher_submit',

@@ -13,20 +13,22 @@
 #define INODES_MAX 4096
 #define DELIVERY_TIME (100 * MICROSECOND)
 
+struct dentry {
+	struct inode *inode; /* without one, it says until when the name is missing */
+	uint64_t valid_until;
+	bool in_lookup;
+};
+
 struct inode {
 	uint64_t node, number, lookups, users;
 	uint64_t size, attr_version, valid_until;
 	uint32_t mode;
+	int64_t mtime;
 	struct {
 		bool locked, uptodate;
 	} pages[MODEL_PAGES];
 	char *data;
-};
-
-struct dentry {
-	struct inode *inode;
-	uint64_t valid_until;
-	bool in_lookup;
+	struct dentry children[MODEL_NAMES_MAX];
 };
 
 struct message {
@@ -49,7 +51,7 @@ static struct {
 	uint64_t unique, attr_version;
 	struct inode inodes[INODES_MAX]; /* all that there have been, the root first */
 	unsigned inode_count;
-	struct dentry directory, files[MODEL_NAMES];
+	struct dentry directory;
 } kernel;
 
 void kernel_begin(struct fs *fs)
@@ -123,10 +125,13 @@ static struct inode *ilookup(uint64_t node)
 	return NULL;
 }
 
+static void shrink_dcache_parent(struct inode *directory);
+
 static void iput(struct inode *inode)
 {
 	if (--inode->users)
 		return;
+	shrink_dcache_parent(inode);
 	free(inode->data);
 	queue_forget(inode->node, inode->lookups);
 }
@@ -185,6 +190,7 @@ static void change_attributes(struct inode *inode, const struct fuse_attr *attri
 	inode->attr_version = ++kernel.attr_version;
 	inode->valid_until = valid_until;
 	inode->mode = attributes->mode;
+	inode->mtime = (int64_t)attributes->mtime;
 	inode->size = attributes->size;
 	if (!S_ISREG(inode->mode) || old_size == attributes->size)
 		return;
@@ -333,6 +339,13 @@ static void d_invalidate(struct dentry *dentry)
 	if (dentry->inode)
 		iput(dentry->inode);
 	dentry->inode = NULL;
+	dentry->valid_until = 0;
+}
+
+static void shrink_dcache_parent(struct inode *directory)
+{
+	for (unsigned i = 0; i < MODEL_NAMES_MAX; i++)
+		d_invalidate(&directory->children[i]);
 }
 
 /* One step of a walk: the dentry cache, fuse_dentry_revalidate() and fuse_lookup(). */
@@ -352,12 +365,20 @@ static int walk_component(const struct credentials *who, struct inode *parent,
 		*found = known = dentry->inode;
 		if (known)
 			known->users++;
-		if (known && !second_try && clock_now() < dentry->valid_until)
-			return 0;
+		if (!second_try && clock_now() < dentry->valid_until)
+			return known ? 0 : -ENOENT;
 		dentry->in_lookup = !known;
+		if (!known)
+			dentry->valid_until = 0;
 		version = kernel.attr_version;
 		result = simple_request(who, FUSE_LOOKUP, parent->node, name, strlen(name) + 1,
 					&entry, sizeof(entry));
+		if (result > 0 && !entry.nodeid) {
+			result = -ENOENT;
+			if (!known)
+				dentry->valid_until =
+					time_from_now(entry.entry_valid, entry.entry_valid_nsec);
+		}
 		if (result > 0 && (!known || known->node == entry.nodeid)) {
 			*found = iget(&entry, version);
 			if (dentry->inode == known)
@@ -386,19 +407,121 @@ static int walk_component(const struct credentials *who, struct inode *parent,
 	return (int)result;
 }
 
-static int path_lookup(const struct credentials *who, unsigned name, bool second_try,
+static int walk_to_directory(const struct credentials *who, bool second_try, struct inode **found)
+{
+	return walk_component(who, kernel.inodes, &kernel.directory, MODEL_DIRECTORY, second_try,
+			      found);
+}
+
+static int walk_to_name(const struct credentials *who, struct inode *directory, unsigned name,
+			bool second_try, struct inode **found)
+{
+	return walk_component(who, directory, &directory->children[name],
+			      (char[]){ (char)('0' + name), '\0' }, second_try, found);
+}
+
+static int path_lookup(const struct credentials *who, unsigned name, bool follow, bool second_try,
 		       struct inode **found)
 {
 	struct inode *directory;
-	int error = walk_component(who, kernel.inodes, &kernel.directory, MODEL_DIRECTORY,
-				   second_try, &directory);
+	int error = walk_to_directory(who, second_try, &directory);
 
 	if (error)
 		return error;
-	error = walk_component(who, directory, &kernel.files[name],
-			       (char[]){ (char)('0' + name), '\0' }, second_try, found);
+	error = walk_to_name(who, directory, name, second_try, found);
+	if (!error && follow && S_ISLNK((*found)->mode)) {
+		char target;
+		ssize_t result =
+			simple_request(who, FUSE_READLINK, (*found)->node, "", 0, &target, 1);
+
+		iput(*found);
+		error = result < 0 ? (int)result
+				   : walk_to_name(who, directory, target - '0', second_try, found);
+	}
 	iput(directory);
 	return error;
+}
+
+static int64_t vfs_statx(const struct credentials *who, unsigned name, bool second_try)
+{
+	struct inode *inode;
+	int64_t result = name == MODEL_NAMES_MAX
+				 ? walk_to_directory(who, second_try, &inode)
+				 : path_lookup(who, name, false, second_try, &inode);
+
+	if (result)
+		return result;
+	result = update_attributes(who, inode) ?: inode->mtime;
+	iput(inode);
+	return result;
+}
+
+int64_t kernel_lstat(const struct credentials *who, unsigned name)
+{
+	int64_t result = vfs_statx(who, name, false);
+
+	return result == -ESTALE ? vfs_statx(who, name, true) : result;
+}
+
+static void direntplus_link(struct dentry *dentry, const struct fuse_entry_out *entry,
+			    uint64_t asked_version)
+{
+	struct inode *inode = iget(entry, asked_version);
+
+	process_await(!dentry->in_lookup);
+	d_invalidate(dentry);
+	dentry->inode = inode;
+	dentry->valid_until = time_from_now(entry->entry_valid, entry->entry_valid_nsec);
+}
+
+static int readdir_uncached(const struct credentials *who, struct inode *directory, uint64_t handle)
+{
+	uint64_t page[512], version = kernel.attr_version;
+	struct fuse_read_in in = { handle, 0, sizeof(page) };
+	ssize_t size = simple_request(who, FUSE_READDIRPLUS, directory->node, &in, sizeof(in), page,
+				      sizeof(page));
+	int names = 0;
+
+	for (ssize_t at = 0; at < size;) {
+		const struct fuse_direntplus *entry = (void *)((char *)page + at);
+		unsigned name = entry->dirent.name[0] - '0';
+
+		at += (ssize_t)FUSE_DIRENTPLUS_SIZE(entry);
+		if (entry->dirent.name[0] == '.')
+			continue;
+		names |= 1 << name;
+		if (entry->entry_out.nodeid)
+			direntplus_link(&directory->children[name], &entry->entry_out, version);
+	}
+	return size < 0 ? (int)size : names;
+}
+
+static int open_and_list(const struct credentials *who, bool second_try)
+{
+	struct fuse_open_out out = {};
+	struct inode *directory;
+	ssize_t result = walk_to_directory(who, second_try, &directory);
+
+	if (result)
+		return (int)result;
+	result = permission(who, directory, S_IROTH)
+			 ?: simple_request(who, FUSE_OPENDIR, directory->node,
+					   &(struct fuse_open_in){}, sizeof(struct fuse_open_in),
+					   &out, sizeof(out));
+	if (result > 0) {
+		result = readdir_uncached(who, directory, out.fh);
+		simple_request(who, FUSE_RELEASEDIR, directory->node, &out.fh, sizeof(out.fh), NULL,
+			       0);
+	}
+	iput(directory);
+	return (int)result;
+}
+
+int kernel_list(const struct credentials *who)
+{
+	int result = open_and_list(who, false);
+
+	return result == -ESTALE ? open_and_list(who, true) : result;
 }
 
 static int path_openat(const struct credentials *who, unsigned name, struct inode *bound,
@@ -406,7 +529,7 @@ static int path_openat(const struct credentials *who, unsigned name, struct inod
 {
 	struct fuse_open_out out = {};
 	struct inode *inode = bound;
-	ssize_t result = bound ? 0 : path_lookup(who, name, second_try, &inode);
+	ssize_t result = bound ? 0 : path_lookup(who, name, true, second_try, &inode);
 
 	if (result)
 		return (int)result;
@@ -527,7 +650,7 @@ struct inode *kernel_bind(const struct credentials *who, unsigned name)
 {
 	struct inode *inode;
 
-	return path_lookup(who, name, false, &inode) ? NULL : inode;
+	return path_lookup(who, name, true, false, &inode) ? NULL : inode;
 }
 
 void kernel_unbind(struct inode *inode)
@@ -539,9 +662,11 @@ void kernel_shrink(void)
 {
 	bool has_children = false;
 
-	for (unsigned i = 0; i < MODEL_NAMES; i++) {
-		if (kernel.files[i].inode && kernel.files[i].inode->users == 1)
-			d_invalidate(&kernel.files[i]);
+	for (unsigned i = 0; kernel.directory.inode && i < MODEL_NAMES_MAX; i++) {
+		struct dentry *child = &kernel.directory.inode->children[i];
+
+		if (child->inode && child->inode->users == 1)
+			d_invalidate(child);
 	}
 	for (unsigned i = 1; i < kernel.inode_count; i++)
 		has_children |=

@@ -1,7 +1,8 @@
 /*
  * A model of the kernel's side of FUSE, after fs/fuse in Linux 6.1 and 6.12: the caches of names,
  * attributes and pages, and each place where a thread can stall between two steps. Its tree is one
- * directory of small files. Only processes (process.h) may make its system calls.
+ * directory of small files and of symlinks to them. Only processes (process.h) may make its system
+ * calls.
  */
 #pragma once
 
@@ -10,6 +11,7 @@
 #define MODEL_PAGE ((size_t)getpagesize())
 #define MODEL_PAGES 8
 #define MODEL_NAMES 2
+#define MODEL_NAMES_MAX 4
 #define MODEL_DIRECTORY "d" /* its files are "0", "1" and so on */
 
 struct inode;
@@ -49,4 +51,8 @@ ssize_t kernel_read_pages(const struct credentials *who, struct open_file *file,
 /* As memory pressure does, to the pages that are not locked. */
 void kernel_evict_pages(struct open_file *file);
 int kernel_fstat(const struct credentials *who, struct open_file *file);
+/* As lstat(), of the directory itself for MODEL_NAMES_MAX. Gives the seconds of the mtime. */
+int64_t kernel_lstat(const struct credentials *who, unsigned name);
+/* Lists the directory, and gives a bit for each name. */
+int kernel_list(const struct credentials *who);
 void kernel_close(const struct credentials *who, struct open_file *file);

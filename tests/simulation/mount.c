@@ -2,6 +2,8 @@
  * The real file system and cache, between the model of the kernel and the real server. Each seed
  * picks options, stalls, and what a writer does to the files while readers open and read them.
  */
+#include "tests/simulation/mount.h"
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <time.h>
@@ -368,7 +370,7 @@ static void make_sources(void)
 	}
 }
 
-static struct client *connect_mount(bool crowded)
+static struct client *connect_mount(const char *given)
 {
 	static const char *const timeouts[] = { "attr_timeout=0", "attr_timeout=0.002", "",
 						"attr_timeout=600" };
@@ -378,8 +380,9 @@ static struct client *connect_mount(bool crowded)
 				threads[chance_between(0, 2)],
 				chance_one_in(4) ? "memory=2M" : "",
 				chance_one_in(6) ? "depth=2" : "",
-				crowded || chance_one_in(6) ? "cache=none" : "",
-				!scene.faulting && chance_one_in(3) ? "readahead=0" : "" };
+				chance_one_in(6) ? "cache=none" : "",
+				!scene.faulting && chance_one_in(3) ? "readahead=0" : "",
+				given };
 	struct failure failure;
 	struct options options;
 
@@ -406,6 +409,38 @@ static void assert_nothing_is_held(void)
 	assert_int_equal(fs.cache.slots.in_flight, 0);
 	assert_int_equal(fs.tables.handles.count, 0);
 	assert_int_equal(fs.tables.nodes.count, 1);
+	assert_int_equal(fs.surveys, 0);
+}
+
+void mount_note_change(uint64_t settling_time)
+{
+	scene.changed_at = clock_now();
+	scene.settling_time = settling_time;
+}
+
+void mount_run(const char *options, void (*start)(void *), uint64_t longest_stall)
+{
+	struct client *client;
+
+	host_start((const char *[]){ "--key=key", "--listen=127.0.0.1", "--workers=2",
+				     "--memory=4M", "live", NULL });
+	client = connect_mount(options);
+	weather = (struct weather){ chance_scale(2 * MILLISECOND), chance_scale(2 * MILLISECOND),
+				    chance_scale(2 * MILLISECOND),
+				    .cache_miss_rate = chance_between(0, 4) };
+	kernel_begin(&fs);
+	processes_begin(longest_stall);
+	process_start(start, NULL);
+	processes_end();
+
+	assert_nothing_is_held();
+	stored_bytes += fs.cache.fills.stored_bytes;
+	scene.faulting = false;
+	fs_destroy(&fs);
+	fs.worker_count = 0;
+	client_destroy(client);
+	host_stop();
+	network_assert_idle();
 }
 
 enum readers {
@@ -417,7 +452,6 @@ enum readers {
 static void play(unsigned changes_allowed, uint64_t settling_time, enum readers readers)
 {
 	bool crowded = readers == CROWDED;
-	struct client *client;
 
 	world_begin();
 	scene = (struct scene){ changes_allowed,
@@ -431,26 +465,10 @@ static void play(unsigned changes_allowed, uint64_t settling_time, enum readers 
 				.bound_rate = chance_between(1, 4),
 				.callers_seen = !chance_one_in(3) };
 	make_sources();
-	host_start((const char *[]){ "--key=key", "--listen=127.0.0.1", "--workers=2",
-				     "--memory=4M", "live", NULL });
-	client = connect_mount(crowded);
-	weather = (struct weather){ chance_scale(2 * MILLISECOND), chance_scale(2 * MILLISECOND),
-				    chance_scale(2 * MILLISECOND),
-				    .cache_miss_rate = chance_between(0, 4) };
-	kernel_begin(&fs);
 	/* Callers that the mount cannot tell apart are judged rightly only if they do not stall
 	 * long. */
-	processes_begin(scene.longest_pause * (scene.callers_seen && chance_one_in(4) ? 16 : 1));
-	process_start(start_all, NULL);
-	processes_end();
-
-	assert_nothing_is_held();
-	stored_bytes += fs.cache.fills.stored_bytes;
-	fs_destroy(&fs);
-	fs.worker_count = 0;
-	client_destroy(client);
-	host_stop();
-	network_assert_idle();
+	mount_run(crowded ? "cache=none" : "", start_all,
+		  scene.longest_pause * (scene.callers_seen && chance_one_in(4) ? 16 : 1));
 }
 
 PROPERTY(files_that_grow_or_are_replaced_always_open_and_read_whole, 60)
