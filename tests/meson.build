@@ -28,6 +28,7 @@ unit_tests = {
   'habits': mount,
   'handshake': proto,
   'identity': server,
+  'kept': mount,
   'nic': proto,
   'node': mount,
   'listing': remote,

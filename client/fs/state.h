@@ -36,7 +36,7 @@ struct fs {
 	uint64_t above_root; /* the fold of the permissions on the server's way to the root */
 	uint64_t attributes_above_root; /* and that of the attributes */
 	uint64_t stale_at;              /* when a call was last answered with ESTALE */
-	int64_t survey_credit;
+	int64_t survey_debt;
 	atomic_uint surveys;
 	_Atomic uint64_t expired_at; /* the latest of any node */
 	uint64_t *sent_back_at;      /* by thread; see access.c */

@@ -7,7 +7,7 @@
 #include "client/fs/recall.h"
 
 #define LOOKUP_COST 16
-#define CREDIT_MAX 8192
+#define DEBT_MAX 4096
 /* A directory is surveyed once it has had a lookup for so many of its names. */
 #define NAMES_PER_LOOKUP 128
 /* More take so long that the first would be out of date before they are used. */
@@ -28,7 +28,7 @@ struct survey {
 
 static bool is_affordable(const struct fs *fs, size_t names)
 {
-	return names <= NAMES_MAX && fs->survey_credit >= 0 && trust_time(fs, 0);
+	return names <= NAMES_MAX && fs->survey_debt <= DEBT_MAX && trust_time(fs, 0);
 }
 
 bool survey_may_follow(const struct fs *fs, const struct known_directory *known)
@@ -39,7 +39,7 @@ bool survey_may_follow(const struct fs *fs, const struct known_directory *known)
 static void earn(struct fs *fs, int64_t names)
 {
 	assert(lock_held(&fs->tables.lock));
-	fs->survey_credit = MIN(fs->survey_credit + names, CREDIT_MAX);
+	fs->survey_debt = MAX(fs->survey_debt - names, 0);
 }
 
 void survey_count_hit(struct fs *fs)

@@ -88,7 +88,7 @@ static void take_reply(const struct peer *peer, const void *message, size_t size
 	assert(peer->proved && !error);
 	assert(!memmem(peer->sink, MIN(reply.length, KIB), SECRET, strlen(SECRET)));
 	if (peer != peers && peer->manners == PROPER)
-		assert(!reply.version && !reply.path_permissions &&
+		assert(!reply.version && !reply.path_permissions && !reply.path_attributes &&
 		       (reply.body != WIRE_BODY_ATTRIBUTES || !reply.attributes.permissions));
 	cursor = reply.position ?: cursor;
 	if (reply.body == WIRE_BODY_ATTRIBUTES &&

@@ -1,6 +1,7 @@
 /* The pages of a listing, from a server that may repeat, damage and forget them. */
 #include "client/remote/listing.h"
 
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "tests/fuzz/fuzz.h"
@@ -46,11 +47,16 @@ FUZZ(input)
 		if (listing_absorb(&listing, &request, 0))
 			assert(listing.count == before);
 	}
-	for (size_t i = 0; i < listing.count; i++) {
+	if (listing_index(&listing))
+		abort();
+	for (size_t i = 0, found; i < listing.count; i++) {
+		char name[WIRE_NAME_MAX + 1] = "";
 		struct wire_entry entry;
 
 		listing_entry(&listing, i, &entry);
 		assert(wire_name_valid(entry.name, entry.name_length));
+		memcpy(name, entry.name, entry.name_length);
+		assert(listing_find(&listing, name, &found) == NAME_LISTED);
 	}
 	listing_reset(&listing);
 }

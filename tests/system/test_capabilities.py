@@ -20,11 +20,11 @@ from support.processes import run
 from support.waiting import wait_for
 from support.wire import WINDOW, Peer, sealed, versions
 
-CAN_VOUCH, CAN_HOLD, CAN_XATTRS, CAN_MEASURE, EVERYTHING = 1, 2, 4, 8, 15
+CAN_VOUCH, CAN_HOLD, CAN_XATTRS, CAN_MEASURE, CAN_KEEP, EVERYTHING = 1, 2, 4, 8, 16, 31
 LOOKUP, OPEN, READ, READLINK, LIST, STATS, XATTRS, RENEW, ZEROS = 2, 3, 4, 6, 7, 9, 11, 12, 13
-SAME_FILE, SAME_PARENT, WHOLE, WALK, HELD, UNSENT = 1, 2, 128, 256, 512, 1024
-NAME_TOO_LONG, STALE, NOT_OPEN = 7, 10, 13
-SETTLED, HAS_XATTRS, HAS_ACL, PERMISSIONS_FOLLOW = 4, 16, 32, 1 << 31
+SAME_FILE, SAME_PARENT, LOCAL, WHOLE, WALK, HELD, UNSENT = 1, 2, 16, 128, 256, 512, 1024
+NAME_TOO_LONG, STALE, NOT_SUPPORTED, NOT_OPEN = 7, 10, 12, 13
+SETTLED, TYPE_ONLY, HAS_XATTRS, HAS_ACL, PERMISSIONS_FOLLOW = 4, 8, 16, 32, 1 << 31
 ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 FOLD_START = 1
 SETTLING_TIME = 2.1
@@ -33,7 +33,8 @@ USER = 4242
 ATTRIBUTES = struct.Struct("<16s8xQ8x12xqIqIIIII8xI")
 Attributes = namedtuple("Attributes", "identity size mtime mtime_ns ctime ctime_ns mode links "
                                       "owner group flags permissions")
-Reply = namedtuple("Reply", "status position version path_permissions attributes payload size")
+Reply = namedtuple("Reply", "status position version path_permissions path_attributes attributes "
+                            "payload size")
 
 
 def mix(digest, value):
@@ -88,13 +89,15 @@ class Client(Peer):
             return None
         message, payload = answer
         status, body, position = struct.unpack_from("<4xBB10xQ", message)
-        rest, digests, attributes = message[24:], (0, 0), None
+        rest, digests, path_attributes, attributes = message[24:], (0, 0), 0, None
         if body & 128:
             digests, rest = struct.unpack_from("<QQ", rest), rest[16:]
-        if body & 127:
+        if body & 64:
+            path_attributes, rest = int.from_bytes(rest[:8], "little"), rest[8:]
+        if body & 63:
             attributes, rest = split_attributes(rest)
         assert not rest
-        return Reply(status, position, *digests, attributes, payload, len(message))
+        return Reply(status, position, *digests, path_attributes, attributes, payload, len(message))
 
     def look_up(self, path, flags=0):
         reply = self.ask(LOOKUP, path, flags)
@@ -106,8 +109,8 @@ class Client(Peer):
         assert reply.status == 0
         return reply.attributes
 
-    def list(self, path):
-        data, entries = self.ask(LIST, path, length=MIB).payload, {}
+    def list(self, path, flags=0):
+        data, entries = self.ask(LIST, path, flags, length=MIB).payload, {}
         while data:
             attributes, data = split_attributes(data)
             end = 2 + int.from_bytes(data[:2], "little")
@@ -190,7 +193,8 @@ def test_the_proof_covers_the_capabilities(server):
 @pytest.mark.parametrize("capability, message", [
     (CAN_VOUCH, (LOOKUP, "tree", WALK)), (CAN_HOLD, (LOOKUP, "tree", HELD)),
     (CAN_HOLD, (RENEW, bytes(16))), (CAN_XATTRS, (XATTRS, "tree")),
-    (CAN_MEASURE, (ZEROS,)), (CAN_MEASURE, (OPEN, "drive", UNSENT))])
+    (CAN_MEASURE, (ZEROS,)), (CAN_MEASURE, (OPEN, "drive", UNSENT)),
+    (CAN_KEEP, (LIST, "tree", LOCAL, b"", MIB))])
 def test_what_was_not_agreed_breaks_the_protocol(server, capability, message):
     assert Client(server, capability).ask(*message).status == 0
     assert Client(server, EVERYTHING & ~capability).ask(*message) is None
@@ -273,6 +277,33 @@ def test_which_requests_are_walked(client, tree):
         assert client.ask(operation, path, WALK, length=4 * KIB).path_permissions == FOLD_START
     assert client.ask(LOOKUP, "tree/a/b/file", WALK).path_permissions == 0
     assert client.ask(OPEN, "tree/a/b/file").path_permissions == 0
+
+
+def test_a_walk_folds_all_that_stat_shows(rig, old):
+    def digest(path):
+        attributes, status = client.look_up(f"tree{path}"), os.stat(f"{old}{path}")
+        return functools.reduce(mix, [
+            *struct.unpack("<QQ", attributes.identity), *divmod(status.st_atime_ns, 10**9),
+            status.st_blocks, status.st_nlink, attributes.permissions], version_of(f"{old}{path}"))
+
+    server = serve(rig, old)
+    client = Client(server)
+    walks = {client.ask(OPEN, "tree/walk/b/file", WALK).path_attributes for _ in range(2)}
+    assert walks == {fold(map(digest, ["", "/walk", "/walk/b"]))}
+    older = Client(server, EVERYTHING & ~CAN_KEEP)
+    assert older.ask(OPEN, "tree/walk/b/file", WALK).path_attributes == 0
+    assert older.ask(LIST, "tree/walk", length=MIB).version == 0
+
+
+def test_a_local_listing_keeps_off_other_file_systems(rig, client, tree):
+    (tree / "a/other").mkdir()
+    rig.file_system("ramfs", tree / "a/other")
+    assert client.ask(LIST, "tree/a", length=MIB).version == version_of(tree / "a")
+    assert not client.list("tree/a")["other"].flags & TYPE_ONLY
+    assert {name: entry.flags & TYPE_ONLY for name, entry in client.list("tree/a", LOCAL).items()
+            } == {"b": 0, "other": TYPE_ONLY}
+    assert client.ask(LIST, "tree/a/other", length=MIB).version == 0
+    assert client.ask(LIST, "tree/a/other", LOCAL, length=MIB).status == NOT_SUPPORTED
 
 
 def test_a_walk_shows_each_change_to_a_remembered_directory_at_once(rig, old):

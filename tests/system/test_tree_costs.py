@@ -141,7 +141,7 @@ def test_a_stuck_directory_delays_no_stream(rig, server, tree):
         before = slow.counter("requests")
         with server.frozen():
             askers = [rig.fork(os.listdir, mount / "slow/listed")]
-            askers += [rig.fork(os.stat, mount / "slow/large") for _ in range(3)]
+            askers += [rig.fork(os.stat, mount / "slow/walked/0") for _ in range(3)]
             wait_for(lambda: slow.counter("requests") > before, "the server to be stuck")
             assert_pattern(rig.fork(file.readall).result(), "large", LARGE)
             assert_pattern(rig.fork(read_range, mount / "drive", LARGE).result(), "large", LARGE)

@@ -142,3 +142,53 @@ TEST(restarts_that_bring_new_names_never_add_up_to_an_error)
 	assert_int_equal(listing.count, NAMES);
 	listing_reset(&listing);
 }
+
+static enum listing_verdict find_beside(const char *listed, const char *name)
+{
+	struct wire_entry entry = { { .mode = S_IFREG }, listed, strlen(listed) };
+	enum listing_verdict verdict;
+	size_t index;
+
+	assert_int_equal(absorb(wire_encode_entry(page, &entry), 0, 0), 0);
+	assert_int_equal(listing_index(&listing), 0);
+	verdict = listing_find(&listing, name, &index);
+	listing_reset(&listing);
+	return verdict;
+}
+
+TEST(a_name_is_missing_only_if_no_file_system_could_take_it_for_another)
+{
+	assert_int_equal(find_beside("Kelvin", "Kelvin"), NAME_LISTED);
+	assert_int_equal(find_beside("Kelvin", "Kelvi"), NAME_MISSING);
+	assert_int_equal(find_beside("Kelvin", "kELVIN"), NAME_UNKNOWN);
+	assert_int_equal(find_beside("Kelvin", "\u212aelvin"), NAME_UNKNOWN);
+	assert_int_equal(find_beside("\u212aelvin", "kelvin"), NAME_UNKNOWN);
+	assert_int_equal(find_beside("\u212aelvin", "\u212aelvin"), NAME_LISTED);
+}
+
+static bool is_of_one_version(uint32_t flags, uint64_t first_change, uint64_t last_change)
+{
+	struct wire_attributes directory = { .mode = S_IFDIR, .flags = flags };
+	struct request request = { .buffer = page, .received = append(0, 1) };
+	bool result;
+
+	request.reply = (struct wire_reply){ .body = WIRE_BODY_ATTRIBUTES,
+					     .position = 1,
+					     .version = wire_version(&directory) + first_change,
+					     .attributes = directory };
+	assert_int_equal(listing_absorb(&listing, &request, 0), 0);
+	request.received = 0;
+	request.reply = (struct wire_reply){ .version = wire_version(&directory) + last_change };
+	assert_int_equal(listing_absorb(&listing, &request, 0), 0);
+	result = listing.of_one_version;
+	listing_reset(&listing);
+	return result;
+}
+
+TEST(a_version_counts_if_it_had_settled_and_held_to_the_end)
+{
+	assert_true(is_of_one_version(WIRE_SETTLED, 0, 0));
+	assert_false(is_of_one_version(0, 0, 0));
+	assert_false(is_of_one_version(WIRE_SETTLED, 1, 0));
+	assert_false(is_of_one_version(WIRE_SETTLED, 0, 1));
+}

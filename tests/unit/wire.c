@@ -43,12 +43,13 @@
 	ATTRIBUTES_BEFORE_FLAGS "34000080" \
 				"0807060504030201"
 #define VOUCHED_REPLY      \
-	"00810201"         \
+	"00c10201"         \
 	"00100000"         \
 	"00000000"         \
 	"0900000000000000" \
 	"1100000000000000" \
-	"2200000000000000" VOUCHED_ATTRIBUTES
+	"2200000000000000" \
+	"3300000000000000" VOUCHED_ATTRIBUTES
 #define XATTR          \
 	"0603000000"   \
 	"757365722e61" \
@@ -253,7 +254,8 @@ TEST(replies_with_capabilities_have_their_documented_bytes)
 				    4096,
 				    .position = 9,
 				    .version = 0x11,
-				    .path_permissions = 0x22 };
+				    .path_permissions = 0x22,
+				    .path_attributes = 0x33 };
 	struct wire_xattr xattr = { "user.a", 6, "x\0y", 3 };
 	const char *digits = with_seal(VOUCHED_REPLY);
 
@@ -271,7 +273,9 @@ TEST(replies_with_capabilities_have_their_documented_bytes)
 
 	/* Nothing is left over from what the struct held before. */
 	assert_int_equal(wire_decode_reply(bytes, load(ATTRIBUTES_REPLY), &reply), 0);
-	assert_int_equal(reply.version | reply.path_permissions | reply.attributes.permissions, 0);
+	assert_int_equal(reply.version | reply.path_permissions | reply.path_attributes |
+				 reply.attributes.permissions,
+			 0);
 }
 
 static bool xattr_passes(const char *name, size_t name_length, size_t value_length)
