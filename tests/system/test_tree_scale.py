@@ -16,6 +16,7 @@ from support.waiting import wait_for
 
 pytestmark = pytest.mark.one_kernel
 
+KEPT_LISTINGS_SIZE = 64 * MIB
 BYTES_FOR_EACH_INODE = 300
 
 
@@ -41,10 +42,15 @@ def test_memory_for_each_inode_is_small_and_is_freed_on_forget(rig, folders, fil
         grow_tree(source / name, folders // (1 if name == "first" else 2), files)
     mount = rig.share(f"tree={source}", depth=2, threads=2)
     count_files(mount / "tree/second/class-0000")
-    before = mount.own_memory()
 
+    def memory_without_listings():
+        kept = mount.stats()["kept_listings"]
+        assert kept <= KEPT_LISTINGS_SIZE
+        return mount.own_memory() - kept
+
+    before = memory_without_listings()
     assert count_files(mount / "tree/first") == folders * files
-    inodes, full = mount.stats()["inodes"], mount.own_memory()
+    inodes, full = mount.stats()["inodes"], memory_without_listings()
     print(f"{(full - before) / inodes:.0f} bytes for each of {inodes} inodes")
     assert inodes >= folders * files
     assert full - before <= BYTES_FOR_EACH_INODE * inodes
@@ -52,7 +58,7 @@ def test_memory_for_each_inode_is_small_and_is_freed_on_forget(rig, folders, fil
     forget(mount)
     wait_for(lambda: mount.stats()["inodes"] < 10, "the inodes to be forgotten")
     count_files(mount / "tree/second")
-    assert mount.own_memory() - full < (full - before) / 4
+    assert memory_without_listings() - full < (full - before) / 4
 
 
 @pytest.mark.time_limit(600)
