@@ -102,6 +102,7 @@ within a value. A _SIZE_ is bytes, or ends in K, M, G or T, which are powers of
 	Most that one stream reads ahead; 0 is off. By default it grows with need,
 	up to *depth*. If neither option is given, the mount also holds a stream
 	back where more would only queue, or would delay small reads of its export.
+	Below 1M, nothing is fetched ahead for mappings and databases either.
 
 *memory*=_SIZE_
 	All data buffers. Default: 2M for each of *depth*, or what the memlock

@@ -51,8 +51,9 @@ static bool continues(const struct run *run, uint64_t offset, uint64_t size)
 
 static void note_end(struct readahead *readahead, struct run *run)
 {
-	if (run->window && run->bytes <= FALSE_START_MAX && !run->ended)
-		readahead->false_start = MAX(readahead->false_start, run->bytes);
+	if (!run->window || run->bytes > FALSE_START_MAX || run->ended)
+		return;
+	readahead->false_start = MAX(readahead->false_start, run->bytes);
 	run->ended = true;
 }
 
@@ -131,6 +132,8 @@ unsigned readahead_observe(struct readahead *readahead, uint64_t offset, uint64_
 	*fresh = found < 0;
 	readahead->latest = *fresh ? start_run(readahead, offset) : (unsigned)found;
 	run = &readahead->runs[readahead->latest];
+	if (run->ended) /* it had only paused */
+		readahead->false_start = 0;
 	run->start = MIN(run->start, offset);
 	run->next = MAX(run->next, offset + size);
 	run->bytes += size;

@@ -189,7 +189,8 @@ void resizes_finish(struct fs *fs)
 	for (unsigned left = 1; left; usleep(left ? 1000 : 0)) {
 		watchdog_fail_all(&fs->watchdog);
 		lock_take(&fs->tables.lock);
-		fs->stopping = fs->cache.fills.stopping = true;
+		fs->stopping = true;
+		fs->cache.fills.stopping = true;
 		left = fs->resizes + fs->cache.fills.works;
 		lock_drop(&fs->tables.lock);
 	}

@@ -15,6 +15,7 @@ from support.data import assert_pattern, open_raw, read_at, read_range, write_pa
 from support.machine import KIB, MIB, PATIENCE, scaled
 from support.processes import run
 from support.sources import unless_stale
+from support.speaker import server_stats
 from support.syscalls import Mapping, evict, page_out
 from support.trees import fill_folder
 from support.waiting import wait_for
@@ -221,7 +222,9 @@ def test_a_restarted_server_is_made_to_hold_what_is_open(rig):
     kept, swapped = [descriptor(rig, path, mount / path.parent.name / "file") for path in paths]
     with mount.server.dead():
         replace(paths[1])
-    wait_for(lambda: is_held(mount.server, paths[0]), "the file to be opened again")
+    # Its descriptor shows in /proc before the server has entered it in its table.
+    wait_for(lambda: server_stats(mount.server)["open_files"], "the file to be opened again")
+    assert is_held(mount.server, paths[0])
     delete(paths[0])
     kept()
     with fails_with(errno.ESTALE):
