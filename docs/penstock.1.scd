@@ -106,8 +106,8 @@ within a value. A _SIZE_ is bytes, or ends in K, M, G or T, which are powers of
 
 *memory*=_SIZE_
 	All data buffers. Default: 2M for each of *depth*, or what the memlock
-	limit allows. Fast rails raise it to an eighth of the machine's or the
-	cgroup's memory at most.
+	limit allows, and at most a quarter of the machine's or the cgroup's memory.
+	Fast rails raise it to an eighth of that at most.
 
 *threads*=_N_, *cpus*=_LIST_, *poll*=_USEC_
 	Workers, their cores, and the longest that they spin before they sleep.

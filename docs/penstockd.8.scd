@@ -55,7 +55,8 @@ streams exits when they have been read.
 
 *--memory* _SIZE_
 	All data buffers. Default: 128M for each worker, or what the memlock limit
-	allows. Seven eighths of it can keep blocks that several clients read, so it
+	allows, and at most half of the machine's or the cgroup's memory.
+	Seven eighths of it can keep blocks that several clients read, so it
 	also sets how far those may lag behind each other and still share one read of
 	the drive.
 

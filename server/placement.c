@@ -44,6 +44,8 @@ static int make_plan(const struct server *server, struct plan *plan, struct fail
 {
 	const struct settings *settings = server->settings;
 	size_t limit = memlock_limit();
+	/* Twice a client's part, since a server needs no page cache. */
+	size_t memory = settings->memory ?: 2 * memory_for_buffers(memory_limit());
 
 	for (unsigned i = 0; i < server->listener_count; i++) {
 		const struct server_listener *entry = &server->listeners[i];
@@ -59,15 +61,20 @@ static int make_plan(const struct server *server, struct plan *plan, struct fail
 			plan->workers--;
 	}
 	plan->workers = MIN(plan->workers, WORKERS_MAX);
-	if (settings->memory && !settings->workers)
-		plan->workers = MIN(plan->workers, settings->memory / HUGE_PAGE_SIZE);
+	if (!settings->workers)
+		plan->workers = MIN(plan->workers, memory / HUGE_PAGE_SIZE);
 
-	plan->slice = settings->memory
-			      ? round_down(settings->memory / plan->workers, HUGE_PAGE_SIZE)
-			      : DEFAULT_WORKER_MEMORY;
+	plan->slice = round_down(memory / plan->workers, HUGE_PAGE_SIZE);
 	if (!plan->slice)
 		return fail(failure, -EINVAL, "%u workers need --memory %uM at the least",
 			    plan->workers, 2 * plan->workers);
+	if (!settings->memory && plan->slice < DEFAULT_WORKER_MEMORY)
+		log_line("memory is short here, so the buffers take %zu MiB, not %zu; --memory "
+			 "overrides that",
+			 plan->workers * plan->slice / MIB,
+			 plan->workers * DEFAULT_WORKER_MEMORY / MIB);
+	else if (!settings->memory)
+		plan->slice = DEFAULT_WORKER_MEMORY;
 	/* Some of the devices may never bring a client, so they must not stop the start. */
 	if (plan->devices > 1 && pinned_by(plan, HUGE_PAGE_SIZE) > limit) {
 		plan->devices = 1;

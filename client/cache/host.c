@@ -5,15 +5,10 @@
 #include <math.h>
 #include <numa.h>
 #include <numaif.h>
-#include <unistd.h>
 
 #include "proto/base/cgroup.h"
 #include "proto/base/cpus.h"
-
-static size_t usable_memory(void)
-{
-	return (size_t)fmin((double)sysconf(_SC_PHYS_PAGES) * getpagesize(), cgroup_memory_limit());
-}
+#include "proto/base/sysfs.h"
 
 static void find_near_cores(struct host_rail *rail)
 {
@@ -47,7 +42,7 @@ void host_survey(struct host *host, struct queue *queue)
 	const struct link *links[RAILS_MAX];
 
 	*host = (struct host){ .cores = cpus_usable(),
-			       .memory = usable_memory(),
+			       .memory = memory_limit(),
 			       .memlock = memlock_limit() };
 	for (unsigned i = 0; i < queue->client->route_count; i++) {
 		const struct link *link = links[host->rail_count] = queue_link(queue, i);

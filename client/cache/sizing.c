@@ -143,6 +143,10 @@ struct sizing sizing_choose(const struct options *options, const struct host *ho
 			break;
 		held_by = held_by ?: limit;
 	}
+	if (options->memory == SETTING_UNSET && sizing.memory > memory_for_buffers(host->memory)) {
+		sizing.unlimited_memory = sizing.memory;
+		sizing.memory = memory_for_buffers(host->memory);
+	}
 	/* The buffers are about to shrink, and need what there is more than the links do. */
 	if (!options->depth_given && !fits_memlock(&sizing, host)) {
 		sizing.window = USUAL_WINDOW;

@@ -32,6 +32,7 @@ struct sizing {
 
 	unsigned speed;      /* of the rails together, in Mb/s, if it is high enough to matter */
 	const char *held_by; /* the limit that keeps the mount smaller than that asks, or NULL */
+	size_t unlimited_memory; /* what a larger machine or cgroup would have got, or 0 */
 };
 
 struct sizing sizing_choose(const struct options *options, const struct host *host);

@@ -19,6 +19,10 @@ static void make_free(struct slots *slots, struct block *block)
 int slots_init(struct slots *slots, struct client *client, const struct sizing *sizing,
 	       struct failure *failure)
 {
+	if (sizing->unlimited_memory)
+		log_line("memory is short here, so the buffers take %zu MiB, not %zu; memory= "
+			 "overrides that",
+			 sizing->memory / MIB, sizing->unlimited_memory / MIB);
 	lock_init(&slots->lock, LOCK_SLOTS);
 	slots->depth = sizing->depth;
 	slots->count = sizing->memory / SLOT_SIZE;

@@ -42,7 +42,7 @@ struct cat {
 	bool is_stream;
 	uint64_t next_offset, end;
 	uint64_t submitted, written; /* counts of blocks, and so places in the ring */
-	size_t slot_size;
+	size_t memory, slot_size;
 	unsigned slot_count;
 	struct slot slots[DEPTH_MAX];
 };
@@ -55,7 +55,7 @@ static char *buffer_of(const struct cat *cat, unsigned index)
 static int make_room(struct cat *cat)
 {
 	uint64_t blocks = (cat->end - cat->next_offset) / WIRE_BLOCK_SIZE + 2;
-	size_t size = MIN(MIN(blocks, cat->options->depth) * cat->slot_size, cat->options->memory);
+	size_t size = MIN(MIN(blocks, cat->options->depth) * cat->slot_size, cat->memory);
 	int error = 0;
 
 	if (size > cat->arena_wanted) {
@@ -206,7 +206,9 @@ static int copy_source(struct cat *cat, const char *source)
 
 static int run(struct invocation *invocation, struct failure *failure)
 {
-	struct cat cat = { .flags = invocation->flags, .options = &invocation->options };
+	struct cat cat = { .flags = invocation->flags,
+			   .options = &invocation->options,
+			   .memory = source_memory(&invocation->options) };
 	int error = 0, status;
 
 	if (sources_check(invocation, failure))

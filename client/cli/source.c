@@ -56,6 +56,12 @@ int source_connect(const char *source, const struct options *options, struct pen
 	return error;
 }
 
+size_t source_memory(const struct options *options)
+{
+	return options->memory == SETTING_UNSET ? memory_for_buffers(memory_limit())
+						: options->memory;
+}
+
 int source_status(int error, struct failure *failure)
 {
 	log_release(!error);

@@ -16,5 +16,8 @@ bool source_same_host(const char *one, const char *other);
 /* Connects to the directory of all exports on the host of @source. */
 int source_connect(const char *source, const struct options *options, struct penstock **server);
 
+/* The most that a command's buffers may take. */
+size_t source_memory(const struct options *options);
+
 /* The exit status for an @error that library_failure describes. Ends any log_hold(). */
 int source_status(int error, struct failure *failure);

@@ -9,6 +9,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "proto/base/cgroup.h"
+#include "proto/base/sysfs.h"
+
+/* The rest is for sockets, the page cache, and whatever else runs in the cgroup. */
+#define BUFFER_SHARE 4
+#define LEAST_BESIDE_BUFFERS (8 * MIB)
+
 static char *map(size_t size, int flags)
 {
 	return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
@@ -52,6 +59,26 @@ static int populate(char *base, size_t size, int node)
 	return error;
 }
 
+size_t memory_limit(void)
+{
+	double limit = cgroup_memory_limit();
+
+	return (size_t)MIN((double)sysconf(_SC_PHYS_PAGES) * getpagesize(), limit);
+}
+
+size_t memory_for_buffers(size_t limit)
+{
+	return MAX(round_down(limit / BUFFER_SHARE, HUGE_PAGE_SIZE), HUGE_PAGE_SIZE);
+}
+
+/* Beyond the limit, populating does not fail: the kernel kills. Hugetlb pages do not count. */
+static bool fits_memory(size_t size)
+{
+	size_t used = sysfs_field("RssAnon:", "/proc/self/status") * KIB;
+
+	return used + size + LEAST_BESIDE_BUFFERS <= memory_limit();
+}
+
 int arena_create(struct arena *arena, size_t size, int node)
 {
 	char *base;
@@ -62,6 +89,8 @@ int arena_create(struct arena *arena, size_t size, int node)
 		return -ENOMEM;
 	base = map(size, MAP_HUGETLB | MAP_HUGE_2MB);
 	error = populate(base, size, node);
+	if (error && !fits_memory(size))
+		return -ENOMEM;
 	if (error) {
 		base = map_aligned(size);
 		error = populate(base, size, node);

@@ -1,6 +1,7 @@
 /* Reads the small text files of /sys and /proc. */
 #include "proto/base/sysfs.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -60,7 +61,7 @@ long long sysfs_field(const char *name, const char *path_format, ...)
 	read_text(text, sizeof(text), path_format, arguments);
 	va_end(arguments);
 	while ((line = strsep(&rest, "\n"))) {
-		if (!strncmp(line, name, length) && line[length] == ' ')
+		if (!strncmp(line, name, length) && isblank((unsigned char)line[length]))
 			return strtoll(line + length, NULL, 10);
 	}
 	return 0;

@@ -1,4 +1,4 @@
-"""Without privileges: a user's own mount, a low memlock limit, io_uring forbidden."""
+"""Without privileges: a user's own mount, a low memlock or memory limit, io_uring forbidden."""
 
 import errno
 import os
@@ -9,6 +9,7 @@ import subprocess
 import pytest
 import seccomp
 
+from support.cgroups import MemoryCgroup
 from support.checks import assert_refused, fails_with
 from support.daemons import mount_entry
 from support.data import assert_pattern, assert_same, pattern, write_pattern
@@ -77,6 +78,33 @@ def test_the_server_names_a_memlock_limit_that_is_enough(rig, image):
     server = rig.serve(image, memory=None, **memlock(needed))
     key = rig.new_key(like=server.key)
     assert_pattern((rig.mount(server, key=key) / "image").read_bytes(), "image", SIZE)
+
+
+@pytest.mark.host
+@pytest.mark.unsanitized  # the shadow memory would not fit
+def test_default_buffers_fit_a_small_cgroup(rig):
+    def small():
+        return {"prepare": MemoryCgroup(rig, 48 * MIB).enter}
+
+    size = 64 * MIB
+    server = rig.serve(write_pattern(rig.path / "large", size), memory=None, **small())
+    mount = rig.mount(server, memory=None, how=small())
+    assert_pattern((mount / "large").read_bytes(), "large", size)
+    assert "memory is short" in server.log() and "memory is short" in mount.log()
+    source = rig.client_arguments(server, "/large")
+    assert_pattern(rig.run("penstock", "cat", *source, text=False, **small()).stdout, "large", size)
+    for command in "bench", "check":
+        result = rig.run("penstock", command, *source, "--seconds", 0.02, **small())
+        assert result.returncode in (0, 3), result.stderr
+
+
+@pytest.mark.host
+@pytest.mark.unsanitized
+def test_buffers_that_a_cgroup_would_kill_for_are_refused(rig, server, image):
+    how = {"prepare": MemoryCgroup(rig, 48 * MIB).enter}
+    assert_refused(rig.try_serve(image, "--workers", 2, "--memory", "48M", **how), 1, "--memory")
+    assert_refused(rig.try_mount(*rig.client_arguments(server, memory="48M", transport="tcp"),
+                                 **how), 1, "memory=")
 
 
 def mount_as_user(rig, server, how, **options):

@@ -106,8 +106,12 @@ TEST(a_small_container_gets_a_small_mount)
 	assert_size(choose(&host, ""), 192, 384 * MIB, 3);
 	assert_string_equal(choose(&host, "").held_by, "the size of the memory");
 	host.cores = 1;
-	host.memory = 256 * MIB;
+	host.memory = 512 * MIB;
 	assert_size(choose(&host, ""), 64, 128 * MIB, 1);
+	host.memory = 128 * MIB;
+	assert_size(choose(&host, ""), 64, 32 * MIB, 1);
+	assert_size(choose(&host, "depth=256"), 256, 32 * MIB, 1);
+	assert_size(choose(&host, "memory=64M"), 64, 64 * MIB, 1);
 }
 
 TEST(threads_stay_free_where_the_cores_near_the_nics_would_not_do)

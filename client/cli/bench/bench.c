@@ -101,8 +101,9 @@ static int make_room(struct bench *bench)
 {
 	struct load *load = &bench->load;
 	size_t size = bench->steps[bench->step_count - 1].in_flight * load->block;
-	int error = library_arena_create(load->server, &load->arena,
-					 MIN(size, load->options->memory), load->runner_count);
+	int error =
+		library_arena_create(load->server, &load->arena,
+				     MIN(size, source_memory(load->options)), load->runner_count);
 
 	while (bench->step_count &&
 	       bench->steps[bench->step_count - 1].in_flight * load->block > load->arena.size)

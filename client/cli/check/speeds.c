@@ -48,7 +48,7 @@ static int open_timing(struct timing *timing, uint32_t needs)
 	error = error ?: load_connect(load, check->threads);
 	error = error
 			?: library_arena_create(load->server, &load->arena,
-						MIN(options->depth * MIB, options->memory),
+						MIN(options->depth * MIB, source_memory(options)),
 						check->threads);
 	timing->most_in_flight = MIN(options->depth, load->arena.size / MIB);
 	return error;
