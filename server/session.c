@@ -68,13 +68,15 @@ static bool is_urgent(const struct job *job)
 	return job->reply.length <= PAYLOAD_COST_MIN && !job->stream && !job->ticket.ahead;
 }
 
-/* What @job goes in front of. Small replies that somebody waits for pass all others. */
+/* What @job goes in front of. Small replies that somebody waits for pass the others. */
 static struct list *place_for(struct session *session, const struct job *job)
 {
 	if (is_urgent(job)) {
 		list_for_each(other, &session->finished, struct job, entry) {
-			if (!is_urgent(other))
+			if (!is_urgent(other) && other->passes < PASSES_MAX) {
+				other->passes++;
 				return &other->entry;
+			}
 		}
 	}
 	return &session->finished;

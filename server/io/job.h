@@ -40,7 +40,8 @@ struct job {
 	struct work work;
 	struct disk_read read;
 	struct block_waiter waiter;
-	bool alone; /* its read must not be shared */
+	bool alone;      /* its read must not be shared */
+	unsigned passes; /* urgent replies that were put right in front of it */
 	struct stream *stream;
 
 	char path[];

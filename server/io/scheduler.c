@@ -12,6 +12,7 @@ struct flow {
 	struct account *account;
 	uint64_t lane;
 	struct list demanded, ahead;
+	unsigned passes; /* of the first in `ahead` */
 };
 
 int scheduler_init(struct scheduler *scheduler, unsigned slots)
@@ -43,8 +44,7 @@ static struct flow *flow_for(struct scheduler *scheduler, const struct ticket *t
 	fresh = malloc(sizeof(*fresh));
 	if (!fresh)
 		return NULL;
-	fresh->account = ticket->account;
-	fresh->lane = ticket->lane;
+	*fresh = (struct flow){ .account = ticket->account, .lane = ticket->lane };
 	list_init(&fresh->demanded);
 	list_init(&fresh->ahead);
 	if (list_empty(&ticket->account->flows))
@@ -58,6 +58,20 @@ static bool is_small(const struct ticket *ticket)
 	return !ticket->ahead && ticket->size <= SMALL_READ;
 }
 
+static void pass_read_ahead(struct account *account)
+{
+	list_for_each(flow, &account->flows, struct flow, entry) {
+		struct ticket *first = list_first(&flow->ahead, struct ticket, entry);
+
+		if (!first || ++flow->passes < PASSES_MAX)
+			continue;
+		flow->passes = 0;
+		first->ahead = false;
+		account->demanded++;
+		list_move_last(&flow->demanded, &first->entry);
+	}
+}
+
 int scheduler_submit(struct scheduler *scheduler, struct ticket *ticket, uint64_t now)
 {
 	ticket->flow = flow_for(scheduler, ticket);
@@ -65,6 +79,8 @@ int scheduler_submit(struct scheduler *scheduler, struct ticket *ticket, uint64_
 		return -ENOMEM;
 	list_append(ticket->ahead ? &ticket->flow->ahead : &ticket->flow->demanded, &ticket->entry);
 	ticket->account->demanded += !ticket->ahead;
+	if (!ticket->ahead)
+		pass_read_ahead(ticket->account);
 	if (is_small(ticket))
 		courtesy_note_small_read(&scheduler->courtesy, ticket->lane, ticket->account, now);
 	return 0;
@@ -161,6 +177,8 @@ struct ticket *scheduler_next(struct scheduler *scheduler, uint64_t now)
 		return NULL;
 
 	ticket = first_ticket(best);
+	if (ticket->ahead)
+		best->passes = 0;
 	list_move_last(&best->account->flows, &best->entry);
 	list_move_last(&scheduler->accounts, &best->account->entry);
 	scheduler_withdraw(ticket);

@@ -2,14 +2,17 @@
  * Decides which waiting request gets a worker's next slot. Pure policy: no I/O, clock or locks.
  *
  * Clients take turns by bytes served. Within a client, what a reader waits for goes before
- * read-ahead. Neither a client nor a lane (the reads, or the listings, of one export) gets all
- * slots.
+ * read-ahead, but not for ever. Neither a client nor a lane (the reads, or the listings, of one
+ * export) gets all slots.
  */
 #pragma once
 
 #include "proto/base/list.h"
 #include "proto/base/share.h"
 #include "server/io/courtesy.h"
+
+/* So many may pass what is less urgent. Then it goes, since a reader may be waiting for it too. */
+#define PASSES_MAX 32
 
 /* One client. */
 struct account {
@@ -24,7 +27,7 @@ struct ticket {
 	struct account *account;
 	uint64_t lane;
 	uint32_t size;
-	bool ahead;
+	bool ahead; /* cleared if too many have passed it */
 
 	struct list entry;
 	struct flow *flow; /* while it waits */

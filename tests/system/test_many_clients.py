@@ -4,6 +4,7 @@ ratios; these tests check what must hold at any speed."""
 import contextlib
 import resource
 import selectors
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from support.data import assert_pattern, open_raw, read_range, sparse_file, writ
 from support.machine import GIB, KIB, MIB, PATIENCE, REPOSITORY, TRANSPORT, scaled
 from support.processes import run
 from support.readers import Reader, seeking, streaming, wait_for_progress
-from support.speaker import STATUS_IO, Speaker, server_stats
+from support.speaker import READ, STATUS_IO, Speaker, server_stats
 from support.waiting import wait_for
 from support.wire import OPEN, WINDOW
 
@@ -127,6 +128,21 @@ def test_bad_neighbours_hold_nobody_up_and_are_dropped(rig, image, zeros):
     assert server_stats(server)["counters"]["clients_dropped"] == len(deaf) + 3
     wait_for_progress([*readers, stopped_reader], steps=10)
     assert mount.counter("reconnects") == 0
+
+
+def test_small_replies_that_never_end_do_not_starve_a_large_one(rig, zeros):
+    speaker = Speaker(rig.serve(zeros, "--workers", 1)).log_in().open("zeros")
+    speaker.connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * KIB)
+    small = WINDOW * 3 // 4
+    speaker.ask(range(small), 64 * KIB)
+    speaker.request(READ, small, 0, 128 * KIB)
+    for _ in range(4 * WINDOW):
+        tag = speaker.reply().tag
+        if tag == small:
+            return
+        speaker.ask([tag], 64 * KIB)
+        time.sleep(0.001)  # so that the link is the limit
+    pytest.fail("the large reply never came")
 
 
 def test_a_client_that_oversteps_its_window_is_dropped(rig, zeros):

@@ -75,6 +75,22 @@ TEST(demanded_reads_pass_read_ahead_in_their_order)
 	end();
 }
 
+TEST(demanded_reads_that_never_end_do_not_starve_read_ahead)
+{
+	for (uint64_t lane = 1; lane <= 2; lane++) {
+		struct ticket *ahead;
+		unsigned passes = 0;
+
+		begin(16);
+		submit(10, 0, 1, 4 * KIB, false);
+		ahead = submit(1, 0, lane, MIB, true);
+		while (passes < 1000 && serve_one() != ahead)
+			passes++;
+		assert_in_range(passes, PASSES_MAX, PASSES_MAX + 10);
+		end();
+	}
+}
+
 TEST(the_lanes_of_a_client_take_turns)
 {
 	begin(16);
