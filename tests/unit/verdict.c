@@ -54,6 +54,14 @@ TEST(the_first_of_several_is_named)
 	assert_int_equal(verdict_judge(&facts).grades[STAGE_MOUNT], GRADE_SHORT);
 }
 
+TEST(a_nominal_speed_in_the_wrong_unit_passes_no_link)
+{
+	struct facts facts = limited_from(STAGE_LINK, 5);
+
+	facts.nominal /= 1000;
+	assert_int_equal(verdict_judge(&facts).grades[STAGE_LINK], GRADE_UNJUDGED);
+}
+
 TEST(a_stage_needs_85_percent)
 {
 	struct facts facts = limited_from(STAGE_MOUNT, 0.851 * 48);

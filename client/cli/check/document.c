@@ -139,7 +139,7 @@ static void describe_speed(json_object *object, json_object *notes, const struct
 	else
 		put_text(object, "detail", "%.3f GiB/s; %s is not known%s", rate / GIB,
 			 stages[stage].yardstick,
-			 stage == STAGE_LINK ? ", so give --link-speed" : "");
+			 stage == STAGE_LINK ? ", so give --link-speed in Mb/s" : "");
 	if (step->server_cpu)
 		snprintf(server, sizeof(server), ", %.1f on the server",
 			 (double)step->server_cpu / (double)step->elapsed);

@@ -3,6 +3,8 @@
 
 /* Drives of one model differ by less than this, also in a short run. */
 #define LAGGING 0.7
+/* A link so many times faster than its nominal speed has another: Gb/s was given for Mb/s. */
+#define IMPLAUSIBLE 10
 
 static double expected_of(const struct facts *facts, enum stage stage)
 {
@@ -11,7 +13,7 @@ static double expected_of(const struct facts *facts, enum stage stage)
 	if (stage == STAGE_BYTES)
 		return 0;
 	if (stage == STAGE_LINK)
-		return facts->nominal;
+		return rates[stage] < IMPLAUSIBLE * facts->nominal ? facts->nominal : 0;
 	if (stage == STAGE_LIBRARY)
 		return MIN(rates[STAGE_LINK], rates[STAGE_DRIVES]);
 	return rates[stage - 1];
