@@ -19,21 +19,12 @@
 
 static struct limits choose_limits(void)
 {
-	struct limits limits;
 	struct rlimit files;
-	unsigned all, spare;
 
 	getrlimit(RLIMIT_NOFILE, &files);
 	files.rlim_cur = files.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &files);
-	all = MIN(files.rlim_cur, FILE_LIMIT_MAX);
-	spare = MIN(all / 3, 2048); /* for loops, listeners, streams and queries under way */
-	limits.connections = MIN(all / 5, 4096);
-	/* With fewer than there are listers, each loses its place while it waits. */
-	limits.cursors = MIN(all / 16, 4096);
-	limits.pool_threads = MAX(MIN(all / 32, 32), 2);
-	limits.descriptors = all - spare - limits.cursors;
-	return limits;
+	return limits_choose(MIN(files.rlim_cur, FILE_LIMIT_MAX), memory_limit());
 }
 
 /* Open files get what the connections leave. Returns whether some have to be closed. */

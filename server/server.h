@@ -6,6 +6,7 @@
 #include "proto/base/pool.h"
 #include "proto/link/link.h"
 #include "server/export/catalog.h"
+#include "server/limit.h"
 #include "server/relisten.h"
 #include "server/seating.h"
 #include "server/settings.h"
@@ -13,12 +14,6 @@
 #define STOP_PATIENCE (2 * SECOND)
 #define ALIASES_MAX (4 * SETTING_TEXTS_MAX)
 #define LISTENERS_MAX (4 * LINK_KINDS * SETTING_TEXTS_MAX)
-
-/* All of these follow from the limit of open files. */
-struct limits {
-	unsigned connections, cursors, pool_threads;
-	unsigned descriptors; /* for open files and connections together */
-};
 
 struct server_listener {
 	struct listener listener;

@@ -31,6 +31,7 @@ unit_tests = {
   'kept': mount,
   'nic': proto,
   'node': mount,
+  'limit': server,
   'listing': remote,
   'log': proto,
   'loop': proto,
