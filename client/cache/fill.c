@@ -106,18 +106,41 @@ struct slot *fill_find(struct fill *fill, uint64_t offset)
 	return NULL;
 }
 
+static uint64_t stored_by_others(const struct fill *fill)
+{
+	return fill->fills->stored_bytes - fill->stored_bytes;
+}
+
+/*
+ * A purchase lasts until other files have had the room stored, and spares only the misses of that
+ * time. So older ones are no reason for it, or the shards of a large dataset would evict each other.
+ */
+static void age_misses(struct fill *fill, uint64_t room)
+{
+	uint64_t now = stored_by_others(fill);
+
+	if (!fill->promised && now - fill->first_miss > room) {
+		plan_forget_misses(&fill->plan, now - fill->last_miss <= room);
+		fill->first_miss = now;
+	}
+	fill->last_miss = now;
+}
+
 bool fill_observe(struct fill *fill, struct loop *loop, uint64_t permit, uint64_t size,
 		  struct span miss)
 {
+	struct room room = room_for(fill, loop);
 	bool planned;
 
 	if (permit != fill->permit) {
 		fill->permit = permit;
+		fill->first_miss = stored_by_others(fill);
 		plan_destroy(&fill->plan);
 		plan_init(&fill->plan, size);
 	}
 	fill->paused = false;
-	planned = plan_observe(&fill->plan, miss, fill_find(fill, miss.from), room_for(fill, loop));
+	age_misses(fill, room.all);
+	planned = plan_observe(&fill->plan, miss, fill_find(fill, miss.from), room);
 	keep_promise(fill);
 	return planned;
 }
@@ -192,8 +215,10 @@ void fill_end(struct fill *fill, struct slots *slots, struct slot *slot, uint64_
 {
 	struct fills *fills = fill->fills;
 
-	if (slot->stored)
+	if (slot->stored) {
 		fills->stored_bytes += slot->request.length;
+		fill->stored_bytes += slot->request.length;
+	}
 	if (slot->permit == fill->permit && !slot->stored)
 		plan_set_back(&fill->plan);
 	else if (fill->promised)

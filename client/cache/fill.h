@@ -36,6 +36,8 @@ struct fill {
 	unsigned slot_count;
 	bool paused;
 	uint64_t promised;
+	uint64_t stored_bytes;
+	uint64_t first_miss, last_miss; /* of those that count; the clock is what others have stored */
 	uint64_t timed_from, timed_bytes;
 };
 

@@ -19,6 +19,8 @@
 /* A purchase goes on unless it turns out to be this much dearer. */
 #define TOLERANCE 4
 #define SETBACKS_MAX 8
+/* With so many, the misses must have cost twice the price. */
+#define SETBACKS_FOR_COMPETING 2
 #define STEP_MAX (16 * MIB)
 #define STEPS_IN_ROOM 16
 
@@ -42,11 +44,17 @@ static bool is_worth_buying(const struct plan *plan)
 		       price * (1 << 2 * plan->setbacks);
 }
 
+void plan_forget_misses(struct plan *plan, bool competes)
+{
+	plan->setbacks = MAX(plan->setbacks, competes ? SETBACKS_FOR_COMPETING : 0);
+	plan->buying = false;
+	plan->misses = 0;
+}
+
 void plan_set_back(struct plan *plan)
 {
 	plan->setbacks = MIN(plan->setbacks + plan->buying, SETBACKS_MAX);
-	plan->buying = false;
-	plan->misses = 0;
+	plan_forget_misses(plan, false);
 	presence_destroy(&plan->presence);
 }
 

@@ -57,5 +57,7 @@ void plan_note_close(struct plan *plan);
 void plan_note_latency(struct plan *plan, uint64_t latency);
 /* Buying has brought @bytes in @time. */
 void plan_note_rate(struct plan *plan, uint64_t bytes, uint64_t time);
+/* Other files have filled the room since they began. One that was read meanwhile @competes. */
+void plan_forget_misses(struct plan *plan, bool competes);
 /* A piece could not be stored, or stored ones were evicted: buying must earn its place anew. */
 void plan_set_back(struct plan *plan);

@@ -19,6 +19,7 @@ SIZE = scaled(32, 8) * MIB + 1234
 PAGE = mmap.PAGESIZE
 PAGES = range(0, SIZE, PAGE)
 RECORD = 27 * PAGE
+SHARDS, SHARD_SIZE = 48, 4 * MIB
 either_export = pytest.mark.parametrize("path", ["tree/data", "drive"])
 
 
@@ -27,6 +28,8 @@ def folder(module_rig):
     folder = module_rig.directory()
     for name in "data", "rewritten", "cut", "grown":
         write_pattern(folder / name, SIZE, label="data")
+    for number in range(SHARDS):
+        sparse_file(folder / f"shard{number}", SHARD_SIZE)
     let_age(sparse_file(folder / "huge", 1024 * GIB))
     return folder
 
@@ -107,6 +110,18 @@ def test_a_file_is_not_bought_beyond_the_mounts_memory(rig, server, folder):
     with mapped(mount / "tree/large") as mapping, mount.counting() as growth:
         touch(mapping, offsets)
     assert growth["read_bytes"] < 1.5 * len(offsets) * PAGE
+
+
+@pytest.mark.unsanitized
+def test_shards_that_fit_only_one_by_one_do_not_evict_each_other(rig, server):
+    mount = rig.mount(server, memory="16M", how={"prepare": MemoryCgroup(rig, 80 * MIB).enter})
+    chance = random.Random(0)
+    with mount.counting() as growth:
+        for _ in range(6 * SHARDS):
+            with open_raw(mount / f"tree/shard{chance.randrange(SHARDS)}") as file:
+                for _ in range(8):
+                    read_at(file, 1, chance.randrange(SHARD_SIZE))
+    assert growth["stored_bytes"] < SHARDS * SHARD_SIZE / 3
 
 
 def keep_faulting(path):
