@@ -9,6 +9,8 @@
 #include "client/cache/host.h"
 
 #define ROOM_LIFE SECOND
+/* Left for the mount itself, should readers lock all that it stores. */
+#define ROOM_RESERVE (16 * MIB)
 #define RATE_SAMPLE (16 * MIB)
 #define RATE_SAMPLE_TIME (200 * MILLISECOND)
 
@@ -66,9 +68,11 @@ static bool submit(struct fills *fills, struct work *work)
 static void survey(struct work *work)
 {
 	struct fills *fills = container_of(work, struct fills, survey);
+	uint64_t stored = fills->stored_bytes, room = host_room_for_pages();
 
 	/* The other half is for what readers fetch themselves, and for what they make of it. */
-	fills->room = host_room_for_pages() / 2;
+	fills->room = (room - MIN(room, ROOM_RESERVE)) / 2;
+	fills->stored_at_survey = stored;
 	fills->room_seen_at = clock_now();
 }
 
@@ -80,6 +84,14 @@ static void surveyed(struct task *task)
 	fills->works--;
 }
 
+/* Readers may have locked these, and a cgroup that is full of locked pages kills the mount. */
+static uint64_t stored_since_survey(const struct fills *fills)
+{
+	uint64_t before = fills->stored_at_survey;
+
+	return fills->stored_bytes - before;
+}
+
 /* An old figure will do for a step, but not for a purchase. */
 static struct room room_for(struct fill *fill, struct loop *loop)
 {
@@ -87,7 +99,7 @@ static struct room room_for(struct fill *fill, struct loop *loop)
 	uint64_t all = fills->room, seen_at = fills->room_seen_at;
 	uint64_t others = fills->promised - fill->promised;
 
-	if ((!seen_at || loop->now > seen_at + ROOM_LIFE) &&
+	if ((!seen_at || loop->now > seen_at + ROOM_LIFE || stored_since_survey(fills) > all / 4) &&
 	    !atomic_exchange(&fills->surveying, true)) {
 		work_init(&fills->survey, 0, survey, loop, surveyed);
 		submit(fills, &fills->survey);

@@ -20,7 +20,7 @@ struct fills {
 	atomic_uint slots, active; /* fills that hold any */
 	atomic_uint works;         /* in the pool */
 	atomic_bool stopping;
-	_Atomic uint64_t stored_bytes;
+	_Atomic uint64_t stored_bytes, stored_at_survey;
 
 	_Atomic uint64_t room, room_seen_at; /* for pages, on this machine and in our cgroup */
 	_Atomic uint64_t promised;           /* the sizes of the open files that are being bought */

@@ -13,6 +13,7 @@ from support.cgroups import MemoryCgroup
 from support.data import (assert_pattern, assert_same, let_age, open_raw, pattern, read_at,
                           sparse_file, write_pattern)
 from support.machine import GIB, KIB, MIB, scaled
+from support.namespaces import libc
 from support.waiting import wait_for
 
 SIZE = scaled(32, 8) * MIB + 1234
@@ -20,6 +21,7 @@ PAGE = mmap.PAGESIZE
 PAGES = range(0, SIZE, PAGE)
 RECORD = 27 * PAGE
 SHARDS, SHARD_SIZE = 48, 4 * MIB
+MCL_CURRENT, MCL_ONFAULT = 1, 4
 either_export = pytest.mark.parametrize("path", ["tree/data", "drive"])
 
 
@@ -122,6 +124,20 @@ def test_shards_that_fit_only_one_by_one_do_not_evict_each_other(rig, server):
                 for _ in range(8):
                     read_at(file, 1, chance.randrange(SHARD_SIZE))
     assert growth["stored_bytes"] < SHARDS * SHARD_SIZE / 3
+
+
+@pytest.mark.unsanitized
+def test_a_reader_that_locks_its_pages_does_not_fill_the_mounts_cgroup(rig, server):
+    mount = rig.mount(server, memory="16M", how={"prepare": MemoryCgroup(rig, 56 * MIB).enter})
+
+    def lock_and_touch():
+        mappings = [mapped(mount / f"tree/shard{number}") for number in range(12)]
+        assert not libc.mlockall(MCL_CURRENT | MCL_ONFAULT)
+        for mapping in mappings:
+            touch(mapping, range(0, SHARD_SIZE, PAGE))
+
+    rig.fork(lock_and_touch).result()
+    assert 0 < mount.counter("stored_bytes") < 32 * MIB
 
 
 def keep_faulting(path):
