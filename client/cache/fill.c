@@ -125,7 +125,7 @@ static uint64_t stored_by_others(const struct fill *fill)
 
 /*
  * A purchase lasts until other files have had the room stored, and spares only the misses of that
- * time. So older ones are no reason for it, or the shards of a large dataset would evict each other.
+ * time. If older ones counted, the shards of a large dataset would evict each other.
  */
 static void age_misses(struct fill *fill, uint64_t room)
 {

@@ -37,7 +37,7 @@ struct fill {
 	bool paused;
 	uint64_t promised;
 	uint64_t stored_bytes;
-	uint64_t first_miss, last_miss; /* of those that count; the clock is what others have stored */
+	uint64_t first_miss, last_miss; /* that count, by the bytes that others had stored */
 	uint64_t timed_from, timed_bytes;
 };
 

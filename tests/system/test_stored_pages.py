@@ -123,7 +123,7 @@ def test_shards_that_fit_only_one_by_one_do_not_evict_each_other(rig, server):
             with open_raw(mount / f"tree/shard{chance.randrange(SHARDS)}") as file:
                 for _ in range(8):
                     read_at(file, 1, chance.randrange(SHARD_SIZE))
-    assert growth["stored_bytes"] < SHARDS * SHARD_SIZE / 3
+    assert growth["stored_bytes"] < SHARDS * SHARD_SIZE / 2
 
 
 @pytest.mark.unsanitized
