@@ -7,10 +7,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* While a run's bulk reads wait, the server or the wire sets its speed: spinning is waste. */
-#define BULK_READ (128 * KIB)
-#define BULK_WAIT_MEMORY (2 * MILLISECOND)
-
 struct cache_file *cache_file_create(const struct wire_identity *identity, const char *path)
 {
 	size_t size = strlen(path) + 1;
@@ -49,8 +45,7 @@ static uint64_t now_of(const struct fetcher *fetcher)
 
 static void landed(struct request *request);
 
-/* The range of the slot's request is set. */
-static void fetch(struct fetcher *fetcher, struct cache_file *file, struct slot *slot)
+void cache_file_fetch(struct fetcher *fetcher, struct cache_file *file, struct slot *slot)
 {
 	assert(lock_held(&file->lock));
 	file->references++;
@@ -93,7 +88,7 @@ static void demand(struct fetcher *fetcher, struct read *read, struct slot *slot
 {
 	slot->request.offset = offset;
 	slot->request.length = read->offset + read->length - offset;
-	fetch(fetcher, read->file, slot);
+	cache_file_fetch(fetcher, read->file, slot);
 	add_part(read, slot, offset);
 }
 
@@ -136,8 +131,7 @@ static struct claim *claim_for(struct read *read, size_t length)
 	return &read->claim;
 }
 
-/* A read waits for a slot holding none, so that waiters cannot block each other. */
-static void wait_for_slot(struct fetcher *fetcher, struct read *read)
+void read_wait_for_slot(struct fetcher *fetcher, struct read *read)
 {
 	release_parts(&fetcher->cache->slots, read);
 	claim_wait(&fetcher->borrower, claim_for(read, read->length));
@@ -150,8 +144,7 @@ static bool guess_failed(const struct slot *slot)
 	       (slot->request.error || slot->request.received < slot->request.length);
 }
 
-/* All its parts have landed. Only the last can have failed or be short. */
-static void finish(struct fetcher *fetcher, struct read *read)
+void read_finish(struct fetcher *fetcher, struct read *read)
 {
 	const struct request *last = &read->parts[read->part_count - 1].slot->request;
 	uint64_t missing = last->length - last->received;
@@ -159,7 +152,7 @@ static void finish(struct fetcher *fetcher, struct read *read)
 	read->version = last->reply.version;
 	for (unsigned i = 0; i < read->part_count; i++) {
 		if (guess_failed(read->parts[i].slot)) {
-			wait_for_slot(fetcher, read);
+			read_wait_for_slot(fetcher, read);
 			return;
 		}
 		if (read->parts[i].slot->request.reply.version != read->version)
@@ -185,7 +178,7 @@ static void learn_from(struct cache *cache, const struct slot *slot)
 					  latency, request->finished_at);
 }
 
-static uint64_t window_limit(struct fetcher *fetcher, const struct cache_file *file)
+uint64_t cache_file_window_limit(struct fetcher *fetcher, const struct cache_file *file)
 {
 	struct cache *cache = fetcher->cache;
 
@@ -193,14 +186,13 @@ static uint64_t window_limit(struct fetcher *fetcher, const struct cache_file *f
 			       cache->active_count + cache->fills.active, now_of(fetcher));
 }
 
-/* Fetches what the plan wants, as far as the window goes and @beyond so many slots. */
-static void fetch_planned(struct fetcher *fetcher, struct cache_file *file, unsigned beyond)
+void cache_file_fetch_planned(struct fetcher *fetcher, struct cache_file *file, unsigned beyond)
 {
-	unsigned limit = MAX(window_limit(fetcher, file) / SLOT_SIZE, 1) + beyond;
+	unsigned limit = MAX(cache_file_window_limit(fetcher, file) / SLOT_SIZE, 1) + beyond;
 	struct slot *slot;
 
 	while ((slot = fill_take(file->fill, &fetcher->borrower, file->label.lane, limit)))
-		fetch(fetcher, file, slot);
+		cache_file_fetch(fetcher, file, slot);
 }
 
 static void stored(struct task *task)
@@ -212,7 +204,7 @@ static void stored(struct task *task)
 
 	lock_take(&file->lock);
 	fill_end(file->fill, &cache->slots, slot, now_of(fetcher));
-	fetch_planned(fetcher, file, 0);
+	cache_file_fetch_planned(fetcher, file, 0);
 	lock_drop(&file->lock);
 	cache_file_release(file);
 	borrower_attend(&fetcher->borrower);
@@ -255,12 +247,11 @@ static void landed(struct request *request)
 	lock_drop(&file->lock);
 	cache_file_release(file);
 	while ((read = list_pop(&ready, struct read, entry)))
-		finish(fetcher, read);
+		read_finish(fetcher, read);
 	borrower_attend(&fetcher->borrower);
 }
 
-/* The fill whose slots and plan are good for @read, or NULL. */
-static struct fill *fill_of(const struct read *read)
+struct fill *read_fill(const struct read *read)
 {
 	struct fill *fill = read->file->fill;
 
@@ -272,13 +263,12 @@ static struct slot *find_slot(const struct read *read, struct window *window, ui
 {
 	struct slot *slot = window ? prefetch_find(window, offset) : NULL;
 
-	if (!slot && fill_of(read))
-		slot = fill_find(fill_of(read), offset);
+	if (!slot && read_fill(read))
+		slot = fill_find(read_fill(read), offset);
 	return slot && !guess_failed(slot) ? slot : NULL;
 }
 
-/* Gives the read all its parts. False if there is no slot for the last; then it awaits none. */
-static bool gather(struct fetcher *fetcher, struct read *read, struct window *window)
+bool read_gather(struct fetcher *fetcher, struct read *read, struct window *window)
 {
 	uint64_t at = read->offset, end = at + read->length;
 	struct slot *slot;
@@ -307,177 +297,4 @@ static bool gather(struct fetcher *fetcher, struct read *read, struct window *wi
 	}
 	read->awaited = 0;
 	return false;
-}
-
-/* Fills the window of a run, but not past @end. */
-static void fetch_ahead(struct fetcher *fetcher, struct cache_file *file, struct reader *reader,
-			unsigned index, uint64_t end)
-{
-	struct window *window = &reader->windows[index];
-
-	for (struct slot *slot = prefetch_fill(&fetcher->borrower, window,
-					       &reader->policy.runs[index], file->label.lane, end);
-	     slot; slot = list_after(&window->slots, slot, entry))
-		fetch(fetcher, file, slot);
-}
-
-static struct reader *create_reader(struct cache *cache, struct cache_file *file, bool presumed)
-{
-	struct reader *reader = calloc(1, sizeof(*reader));
-
-	if (reader && presumed) {
-		readahead_presume(&reader->policy, cache->bounds.largest);
-		prefetch_clear(cache, &reader->windows[0], &file->lock);
-	}
-	return reader;
-}
-
-static bool is_fetched_ahead(struct reader *reader, uint64_t offset)
-{
-	for (unsigned i = 0; i < reader->policy.count; i++) {
-		if (reader->windows[i].slot_count && prefetch_find(&reader->windows[i], offset))
-			return true;
-	}
-	return false;
-}
-
-/* True if the read is left to the plan. */
-static bool consult_plan(struct fetcher *fetcher, struct read *read, struct reader *reader,
-			 uint64_t size)
-{
-	struct cache *cache = fetcher->cache;
-	struct cache_file *file = read->file;
-	struct span miss = { read->offset, read->offset + read->length };
-	bool planned;
-
-	if (!read->permit.number || cache->bounds.largest < SLOT_SIZE)
-		return false;
-	file->fill = file->fill ?: fill_create(&cache->fills, read->permit.file);
-	if (!file->fill)
-		return false;
-	if (fill_of(read) && is_fetched_ahead(reader, miss.from)) {
-		plan_note_hit(&file->fill->plan, miss);
-		return false;
-	}
-	planned = fill_observe(file->fill, fetcher->borrower.loop, read->permit.number, size, miss);
-	/* The first pieces hold the miss, which must not wait for the window. */
-	fetch_planned(fetcher, file, planned && !fill_find(file->fill, read->offset) ? 2 : 0);
-	return planned;
-}
-
-/* Returns what gather() does. */
-static bool follow_run(struct fetcher *fetcher, struct read *read, struct reader *reader,
-		       uint64_t end)
-{
-	struct cache *cache = fetcher->cache;
-	struct cache_file *file = read->file;
-	bool fresh, gathered, hit;
-	unsigned index = readahead_observe(&reader->policy, read->offset, read->length, &fresh);
-	struct window *window = &reader->windows[index];
-	const struct run *run = &reader->policy.runs[index];
-
-	if (fresh)
-		prefetch_clear(cache, window, &file->lock);
-	prefetch_pass(cache, window,
-		      read->offset - MIN(read->offset, readahead_tolerance(read->length)));
-	gathered = gather(fetcher, read, window);
-	hit = gathered && !read->awaited;
-	if (!hit && read->length >= BULK_READ && run->window)
-		loop_relax(fetcher->borrower.loop, BULK_WAIT_MEMORY);
-	readahead_adapt(&reader->policy, index, read->length, hit ? prefetch_ready_to(window) : 0,
-			window_limit(fetcher, file));
-	/* What another run has brought into the page cache will not be asked for again. */
-	if (reader == file->shared_reader)
-		end = MIN(end, readahead_frontier(&reader->policy, index));
-	if (fill_of(read) && run->window) {
-		/* One block further, so that the last piece is not cut short. */
-		struct span ahead = { MAX(run->next, window->fetched_to),
-				      run->next + run->window + SLOT_SIZE };
-		uint64_t left = ahead.from < ahead.to ? plan_leaves(&file->fill->plan, ahead) : end;
-
-		end = MIN(end, left);
-	}
-	fetch_ahead(fetcher, file, reader, index, end);
-	return gathered;
-}
-
-/* True if the read can be answered at once. */
-static bool start(struct fetcher *fetcher, struct read *read, struct reader *reader, uint64_t end)
-{
-	bool gathered = consult_plan(fetcher, read, reader, end)
-				? gather(fetcher, read, NULL)
-				: follow_run(fetcher, read, reader, end);
-	bool hit = gathered && !read->awaited;
-
-	/* Last: once it is claimed, another worker may end it. */
-	if (!hit)
-		read->must_wait(read, fetcher);
-	if (!gathered)
-		wait_for_slot(fetcher, read);
-	return hit;
-}
-
-void read_start(struct fetcher *fetcher, struct read *read, struct reader **place, uint64_t end,
-		bool presumed)
-{
-	struct cache_file *file = read->file;
-	struct reader *reader;
-	bool hit;
-
-	file->references += 2; /* the read's, and ours while it may end on another thread */
-	lock_take(&file->lock);
-	reader = *place = *place ?: create_reader(fetcher->cache, file, presumed);
-	hit = reader && start(fetcher, read, reader, end);
-	lock_drop(&file->lock);
-	cache_file_release(file);
-
-	if (hit) {
-		counter_add(&fetcher->meter.read_ahead_hits, 1);
-		finish(fetcher, read);
-	} else if (!reader) {
-		read->error = -ENOMEM;
-		read->done(read, fetcher);
-	}
-	borrower_attend(&fetcher->borrower);
-}
-
-static bool has_slots_to_spare(struct fetcher *fetcher)
-{
-	struct slots *slots = &fetcher->cache->slots;
-	bool plentiful;
-
-	lock_take(&slots->lock);
-	plentiful = slots_plentiful(slots, now_of(fetcher));
-	lock_drop(&slots->lock);
-	return plentiful;
-}
-
-void reader_presume(struct fetcher *fetcher, struct cache_file *file, uint64_t end)
-{
-	lock_take(&file->lock);
-	/* A loader may open hundreds of files before it reads one. */
-	if (!file->shared_reader && has_slots_to_spare(fetcher) &&
-	    (file->shared_reader = create_reader(fetcher->cache, file, true))) {
-		fetch_ahead(fetcher, file, file->shared_reader, 0, end);
-		prefetch_mark_idle(fetcher->cache, &file->shared_reader->windows[0]);
-	}
-	lock_drop(&file->lock);
-}
-
-int reader_close(struct cache *cache, struct cache_file *file, struct reader **place, uint64_t size)
-{
-	int habit = -1;
-
-	lock_take(&file->lock);
-	if (file->fill && place == &file->shared_reader)
-		fill_pause(file->fill);
-	if (*place) {
-		habit = readahead_as_presumed(&(*place)->policy, size);
-		for (unsigned i = 0; i < (*place)->policy.count; i++)
-			prefetch_clear(cache, &(*place)->windows[i], &file->lock);
-		free(*place);
-		*place = NULL;
-	}
-	lock_drop(&file->lock);
-	return habit;
 }

@@ -55,16 +55,22 @@ void cache_file_release(struct cache_file *file);
 /* The file of its permits, if its misses have taught it anything; else 0. */
 uint64_t cache_file_planned_for(struct cache_file *file);
 
-/*
- * @place holds the reader of an open, or the shared one, and starts as NULL. Nothing is fetched
- * ahead past @end. A new reader that is @presumed to read the whole file gets a window at once.
- */
-void read_start(struct fetcher *fetcher, struct read *read, struct reader **place, uint64_t end,
-		bool presumed);
-void read_end(struct fetcher *fetcher, struct read *read);
+/* The steps of a read, for reader.c. These need the file's lock. */
 
-/* Starts the shared reader as presumed, before its first read, if buffers are to spare. */
-void reader_presume(struct fetcher *fetcher, struct cache_file *file, uint64_t end);
-/* Frees it. Returns how it read a file of @size: 1 as presumed, 0 otherwise, -1 not at all. */
-int reader_close(struct cache *cache, struct cache_file *file, struct reader **place,
-		 uint64_t size);
+/* The range of the slot's request is set. */
+void cache_file_fetch(struct fetcher *fetcher, struct cache_file *file, struct slot *slot);
+uint64_t cache_file_window_limit(struct fetcher *fetcher, const struct cache_file *file);
+/* Fetches what the plan wants, as far as the window goes and @beyond so many slots. */
+void cache_file_fetch_planned(struct fetcher *fetcher, struct cache_file *file, unsigned beyond);
+/* The fill whose slots and plan are good for @read, or NULL. */
+struct fill *read_fill(const struct read *read);
+/* Gives the read all its parts. False if there is no slot for the last; then it awaits none. */
+bool read_gather(struct fetcher *fetcher, struct read *read, struct window *window);
+
+/* These do not. A read waits for a slot holding none, so that waiters cannot block each other. */
+void read_wait_for_slot(struct fetcher *fetcher, struct read *read);
+/* All its parts have landed. Only the last can have failed or be short. */
+void read_finish(struct fetcher *fetcher, struct read *read);
+
+/* For whoever started it, after done(). */
+void read_end(struct fetcher *fetcher, struct read *read);

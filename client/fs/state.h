@@ -1,7 +1,7 @@
 /* What the operations of a file system share, and what each of its workers has to itself. */
 #pragma once
 
-#include "client/cache/read.h"
+#include "client/cache/reader.h"
 #include "client/fs/habits.h"
 #include "client/fs/node.h"
 #include "client/fs/watchdog.h"

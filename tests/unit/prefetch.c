@@ -2,7 +2,7 @@
  * The cache: reads, read-ahead and slots together. The test is its caller on one side and, through
  * the linker's --wrap, the queue on the other. It notes what each page of the buffers would hold.
  */
-#include "client/cache/read.h"
+#include "client/cache/reader.h"
 #include "tests/support/replace.h"
 #include "tests/unit/unit.h"
 
