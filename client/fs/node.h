@@ -91,7 +91,9 @@ struct handle {
 	uint64_t node;
 	uint64_t renew_at;  /* a file's; under the lock of the tables */
 	_Atomic uid_t user; /* who has read it first, for the report */
-	bool presumed;      /* to be read from the start, through the page cache */
+	atomic_uint misses; /* until it is seen to be */
+	atomic_bool mapped;
+	bool presumed; /* to be read from the start, through the page cache */
 };
 
 struct tables {
