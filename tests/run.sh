@@ -14,7 +14,7 @@ The default stages:
   unsanitized the few tests that the sanitizers would distort
 
 The wider ones, which .ci/run adds. "wide" stands for them all:
-  rdma-rest   the rest of the system suite, in that guest
+  rdma-more   keys, bad input, streams, rails and what else needs that guest
   second-kernel
               the tests that depend most on the kernel, over RDMA with Linux 6.1
   numa        where workers are placed, in a guest with four NUMA nodes and udev
@@ -24,7 +24,7 @@ The wider ones, which .ci/run adds. "wide" stands for them all:
 
 On demand:
   host        the system suite over TCP, in the plain build
-  guest-6.12  rdma and rdma-rest in one guest
+  guest-6.12  the whole system suite over RDMA with Linux 6.12
   guest-6.1   the system suite over RDMA with Linux 6.1
   threads-all the whole system suite under TSan
   cluster     Slurm, Kubernetes, the image, the RPMs and the client on older libraries; needs
@@ -43,11 +43,12 @@ END
 cd "$(dirname "$(realpath "$0")")/.."
 # Guests come first: each leaves most of a core idle, which builds the later stages meanwhile.
 default_stages=(rdma unit fuzz sanitized unsanitized)
-wide_stages=(rdma-rest second-kernel numa containers threads install)
+wide_stages=(rdma-more second-kernel numa containers threads install)
 other_stages=(host guest-6.12 guest-6.1 threads-all cluster arm64 heavy)
 pytest=(/usr/bin/python3 -m pytest -q tests/system)
-rdma_tests="over_rdma or (guest and not test_tree_ and not adapter_is_reset) or test_drives or \
-test_read_path or test_recovery or test_rails or test_library or test_tree_changes or test_tree_xattrs"
+rdma_tests="over_rdma or test_drives or test_read_path or test_recovery"
+further_rdma_tests="guest or test_rails or test_library or test_keys or test_bad_input or \
+test_streams or test_checksums or test_life_cycle or test_stored_pages or test_tree_remembering"
 kernel_tests="test_drives or test_read_path or test_restricted_hosts or test_model_loading or \
 test_waiting_readers or test_tree_changes or test_tree_races or test_tree_cuts or \
 test_tree_following or test_tree_xattrs or test_tree_idmaps or \
@@ -209,7 +210,7 @@ run_stage() {
 	threads) build_for_threads && parallel_tests build-tsan -k "$mount_tests" ;;
 	threads-all) build_for_threads && parallel_tests build-tsan ;;
 	rdma) guest_tests 6.12 -k "$rdma_tests" ;;
-	rdma-rest) guest_tests 6.12 -k "not ($rdma_tests)" ;;
+	rdma-more) guest_tests 6.12 -k "($further_rdma_tests) and not ($rdma_tests)" ;;
 	second-kernel) guest_tests 6.1 -k "$kernel_tests" ;;
 	numa)
 		local guest_options=(--shape numa --udev)

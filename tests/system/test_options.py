@@ -14,7 +14,8 @@ from support.aio import reading_asynchronously
 from support.checks import assert_refused, fails_with
 from support.data import (assert_pattern, let_age, open_raw, read_at, read_range, sparse_file,
                           write_pattern)
-from support.machine import GIB, KIB, MIB, TRANSPORT
+from support.machine import GIB, IN_GUEST, KIB, MIB, TRANSPORT
+from support.mapper import MappedDrive
 from support.processes import run
 from support.waiting import wait_for
 
@@ -79,11 +80,15 @@ def test_depth_bounds_the_reads_of_many_readers(rig, server):
 @pytest.mark.parametrize("threads", [1, 4])
 @pytest.mark.one_kernel
 def test_a_thousand_small_reads_are_in_flight_within_the_default_memory(rig, server, threads):
+    unanswered = server.frozen
+    if IN_GUEST:  # there the mount would give a frozen server up before it has sent them all
+        drive = MappedDrive(rig, "image", SIZE)
+        server, unanswered = rig.serve(drive.export), drive.hung
     mount = rig.mount(server, memory=None, threads=threads, readahead=0, attr_timeout=600)
     offsets = range(0, 1000 * 4 * KIB, 4 * KIB)
     with open_raw(mount / "image", direct=True) as file, contextlib.ExitStack() as reads:
         sent = mount.counter("requests")
-        with server.frozen():
+        with unanswered():
             data = reads.enter_context(reading_asynchronously(file.fileno(), 4 * KIB, offsets))
             wait_for(lambda: mount.counter("requests") >= sent + 1000, "all reads to be sent")
             stats = mount.stats()

@@ -40,7 +40,7 @@ def cold(rig):
                for name, count in (("small", 40), ("other", 40), ("large", 1000))}
     # The guest's root file system never counts as cached, so the path must not lead through it.
     server = rig.serve("tree=.", prepare=lambda: os.chdir(tree))
-    mount = rig.mount(server)
+    mount = rig.mount(server, attr_timeout=0)  # or it would survey the folder by itself
     mount.server = server
     run("mount", "-o", "remount,ro", tree)  # this forgets the names
     assert not cached(folders["small"])
