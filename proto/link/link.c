@@ -38,10 +38,11 @@ static void release(struct task *task)
 
 struct link *link_create(enum link_kind kind)
 {
-	struct link *link = calloc(1, transports[kind]->object_size);
+	struct link *link = malloc(transports[kind]->object_size + transports[kind]->buffer_size);
 
 	if (!link)
 		return NULL;
+	memset(link, 0, transports[kind]->object_size);
 	link->kind = kind;
 	link->transport = transports[kind];
 	link->payload_budget = link->transport->payload_budget;

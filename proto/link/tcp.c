@@ -39,7 +39,7 @@ struct tcp_link {
 	int low_water;
 	struct timer trickle;
 	size_t staged;
-	uint8_t staging[STAGING_SIZE];
+	uint8_t staging[];
 };
 
 static struct tcp_link *to_tcp(struct link *link)
@@ -398,6 +398,7 @@ const struct link_transport tcp_transport = {
 	.close = close_link,
 	.set_traffic_class = set_traffic_class,
 	.object_size = sizeof(struct tcp_link),
+	.buffer_size = STAGING_SIZE,
 	/* The socket's own buffer covers the round trip. */
 	.payload_budget = MIB,
 	.listen = listen_on,

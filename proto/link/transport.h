@@ -27,6 +27,7 @@ struct link_transport {
 
 	/* The transport's object starts with a struct link, and is zeroed. */
 	size_t object_size;
+	size_t buffer_size; /* behind that; not cleared, so that an idle link leaves it untouched */
 	size_t payload_budget;
 
 	int (*listen)(struct listener *listener, const union address *address);
