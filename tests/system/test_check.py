@@ -138,6 +138,7 @@ def test_a_folder_gives_its_largest_file_and_names_stay_text(rig):
     sparse_file(tree / names[2], 5 * GIB)
     (tree / "link").symlink_to("/etc/passwd")
     saved = rig.path / "report"
+    saved.write_text("earlier")
     result = rig.run(*command(rig, rig.serve(*SMALL, tree), "/tree", "--json", "--output", saved))
     report = json.loads(saved.read_text())
 
@@ -315,6 +316,14 @@ def test_a_signal_leaves_neither_mount_nor_process(rig, server, number):
             return "zombie" in Path(f"/proc/{child}/status").read_text()
         return True
     wait_for(has_ended, "the mount's process to end")
+
+
+@pytest.mark.host
+def test_a_check_that_fails_early_leaves_the_last_report(rig, server):
+    saved = rig.path / "report"
+    saved.write_text("earlier")
+    assert_refused(rig.run(*command(rig, server, "/absent", "--output", saved)), 1, "absent")
+    assert saved.read_text() == "earlier"
 
 
 @pytest.mark.host

@@ -88,14 +88,21 @@ static int conclude(const struct check *check, FILE *file, struct failure *failu
 	const struct flags *flags = check->invocation->flags;
 	struct judgement judgement = verdict_judge(&check->facts);
 	json_object *document = document_create(check, &judgement);
+	int error = 0;
 
 	document_print(stdout, document, flags->json && !file);
-	if (file)
+	/* Only now, so that a check which fails early leaves the last report. A pipe cannot be cut.
+	 */
+	if (file && (!ftruncate(fileno(file), 0) || errno == EINVAL))
 		document_print(file, document, flags->json);
+	else if (file)
+		error = errno;
 	json_object_put(document);
 	failure->text[0] = '\0';
 	if (fflush(NULL) || ferror(stdout) || (file && ferror(file)))
-		return fail(failure, EXIT_FAILURE, "cannot write the report: %m");
+		error = errno;
+	if (error)
+		return fail(failure, EXIT_FAILURE, "cannot write the report: %s", strerror(error));
 	return statuses[judgement.grade];
 }
 
@@ -136,7 +143,7 @@ static int run(struct invocation *invocation, struct failure *failure)
 		return EXIT_USAGE;
 	if (!flags->duration)
 		return fail(failure, EXIT_USAGE, "bad seconds: give more than 0");
-	if (flags->output && !(file = fopen(flags->output, "we")))
+	if (flags->output && !(file = fopen(flags->output, "ae")))
 		return fail(failure, EXIT_FAILURE, "cannot write %.400s: %m", flags->output);
 	status = check_and_report(invocation, file, failure);
 	if (file)
