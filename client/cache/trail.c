@@ -188,7 +188,7 @@ bool trails_cover_miss(const struct trails *trails)
 static unsigned first_wanting(const struct trails *trails)
 {
 	return trails->wanting >> trails->latest & 1 ? trails->latest
-						     : __builtin_ctzll(trails->wanting);
+						     : (unsigned)__builtin_ctzll(trails->wanting);
 }
 
 /* A record comes in one piece, and a run in the blocks that the server can share. */

@@ -299,7 +299,8 @@ struct handle *handle_create(struct tables *tables, struct node *node, uint64_t 
 	lock_take(&tables->lock);
 	handle = table_add(&tables->handles, sizeof(*handle));
 	if (handle) {
-		*handle = (struct handle){ handle->record, node_number(node), renew_at, (uid_t)-1 };
+		*handle = (struct handle){ handle->record, node_number(node), renew_at,
+					   .user = (uid_t)-1 };
 		node->references++; /* RELEASE and FORGET may reach two workers in either order */
 	}
 	lock_drop(&tables->lock);

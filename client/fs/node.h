@@ -50,7 +50,7 @@ struct node {
 	uint64_t told, mending_to;
 
 	/* Under the open lock; see open.c. */
-	_Atomic uint64_t pages_version, dropper;
+	_Atomic uint64_t pages_version, drop;
 	_Atomic uint64_t permit; /* see store.c, as for these: */
 	atomic_uint stores;
 	atomic_uint opens;
@@ -90,6 +90,7 @@ struct handle {
 	struct record record;
 	uint64_t node;
 	uint64_t renew_at;  /* a file's; under the lock of the tables */
+	uint64_t drop;      /* the node's, if its open dropped the pages */
 	_Atomic uid_t user; /* who has read it first, for the report */
 	atomic_uint misses; /* until it is seen to be */
 	atomic_bool mapped;

@@ -3,8 +3,8 @@
  *
  * An open keeps the page cache if all its pages are of the settled version that the server shows
  * now: node->pages_version, which any other page sets to 0. If not, the kernel drops the pages, but
- * only when the opener runs again (fuse_open()). Until that node->dropper has, no other open keeps
- * them.
+ * only when the opener runs again (fuse_open()). So all opens join in that node->drop, until one of
+ * them is seen to have returned.
  */
 #include "client/fs/open.h"
 
@@ -139,19 +139,18 @@ static uint64_t settled_version(const struct open_call *call)
 	return call->attributes.flags & WIRE_SETTLED ? wire_version(&call->attributes) : 0;
 }
 
-/* Whether there are no pages that this open could keep. */
+/* Whether the node has no pages of the version that this open has found. */
 static bool is_cold(const struct fs *fs, const struct open_call *call)
 {
 	const struct node *node = call->call.node;
 	uint64_t version = settled_version(call);
 
 	return !node->may_have_pages ||
-	       (!fs->options->immutable &&
-		(!version || version != node->pages_version || node->dropper));
+	       (!fs->options->immutable && (!version || version != node->pages_version));
 }
 
-/* For a cold open. True if the kernel has nothing to drop. */
-static bool start_afresh(struct fs *fs, struct open_call *call, struct handle *handle)
+/* For a cold open. */
+static void start_afresh(struct fs *fs, struct open_call *call, struct handle *handle)
 {
 	struct node *node = call->call.node;
 	struct open_node *open = node_local(&fs->tables, node)->open;
@@ -162,12 +161,11 @@ static bool start_afresh(struct fs *fs, struct open_call *call, struct handle *h
 	reader_close(&fs->cache, open->file, &open->file->shared_reader, 0);
 	if (store_pages(fs, &call->call, handle, open)) {
 		node->pages_version = call->call.request.reply.version == version ? version : 0;
-		node->dropper = 0;
-		return true;
+		node->drop = 0;
+		return;
 	}
-	node->dropper = first ? 0 : handle->record.number;
+	node->drop = first ? 0 : handle->record.number;
 	node->pages_version = version;
-	return first;
 }
 
 static void grant(struct call *base)
@@ -182,8 +180,8 @@ static void grant(struct call *base)
 	lock_take(open_lock(fs, node));
 	cold = is_cold(fs, call);
 	if (cold && !store_revoke(node)) {
-		node->pages_version =
-			0; /* so that the next open is cold too, should this one end */
+		/* So that the next open is cold too, should this one end. */
+		node->pages_version = 0;
 		lock_drop(open_lock(fs, node));
 		resize_await(base, grant);
 		return;
@@ -196,7 +194,10 @@ static void grant(struct call *base)
 		if (call->attributes.mode)
 			open->attributes = call->attributes;
 		out.fh = handle->record.number;
-		out.open_flags = !cold || start_afresh(fs, call, handle) ? FOPEN_KEEP_CACHE : 0;
+		if (cold)
+			start_afresh(fs, call, handle);
+		handle->drop = node->drop;
+		out.open_flags = handle->drop ? 0 : FOPEN_KEEP_CACHE;
 		/* With FOPEN_DIRECT_IO the pieces of a large O_DIRECT read would come one at a
 		 * time. */
 		out.open_flags |= direct && !(call->flags & O_DIRECT) ? FOPEN_DIRECT_IO : 0;

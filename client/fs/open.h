@@ -19,10 +19,10 @@ static inline size_t open_data_limit(const struct fs *fs)
 /* The open of @handle has returned to its caller, so the pages that it was to drop are gone. */
 static inline void open_has_returned(struct node *node, const struct handle *handle)
 {
-	uint64_t number = handle->record.number;
+	uint64_t drop = handle->drop;
 
-	if (node->dropper == number)
-		atomic_compare_exchange_strong(&node->dropper, &number, 0);
+	if (drop && node->drop == drop)
+		atomic_compare_exchange_strong(&node->drop, &drop, 0);
 }
 
 /* Counts a read of @caller that is about to be answered with that many bytes, or an error. */

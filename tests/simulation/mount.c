@@ -57,7 +57,7 @@ static struct scene {
 } scene;
 
 static struct fs fs;
-static struct channel channel;
+static struct channel late_channel;
 static uint64_t stored_bytes;
 static uint64_t opens, refusals, stale_reads, direct_opens, bytes, pieces, claims, handovers;
 
@@ -386,9 +386,9 @@ static struct client *connect_mount(const char *given)
 	struct failure failure;
 	struct options options;
 
-	channel = kernel_channel;
-	channel.send = send_late;
-	fs = (struct fs){ .channel = &channel, .kernel_judges = true };
+	late_channel = kernel_channel;
+	late_channel.send = send_late;
+	fs = (struct fs){ .channel = &late_channel, .kernel_judges = true };
 	options_init(&options);
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		assert_int_equal(options_parse(&options, lists[i], &failure), 0);

@@ -115,6 +115,20 @@ def test_a_second_epoch_moves_no_file_data(rig, server, tree):
     assert epoch()["read_bytes"] == 0
 
 
+def test_opens_that_overlap_get_the_cache_back_after_a_change(rig):
+    source = write_pattern(rig.directory() / "file", LARGE)
+    mount = rig.share(f"tree={source.parent}")
+    path = mount / "tree/file"
+    path.read_bytes()
+    source.chmod(0o644)  # moves only the ctime, so the node stays and its pages must go
+    let_age(source)
+    with open_raw(path) as first, open_raw(path):
+        first.readall()
+        with mount.counting() as growth:
+            assert_pattern(path.read_bytes(), "file", LARGE)
+    assert growth["read_bytes"] < LARGE
+
+
 def test_listings_bring_attributes_in_bulk(rig, server):
     mount = rig.mount(server, "/tree/listed", attr_timeout=600)
     with mount.counting() as growth:

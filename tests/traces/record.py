@@ -3,9 +3,9 @@
 
     record.py FOLDER COMMAND...
 
-FOLDER is mounted, and stands for {} in the command. The mount stores nothing, so the trace shows the
-program and the kernel's own read-ahead. Each line is "FIRST PAGES COUNT DISTANCE", in pages: so many
-misses of that size, each that far from the one before. Run it as root.
+FOLDER is mounted, and stands for {} in the command. The mount stores nothing, so the trace shows
+the program and the kernel's own read-ahead. Each line is "FIRST PAGES COUNT DISTANCE", in pages: so
+many misses of that size, each that far from the one before. Run it as root.
 """
 import collections
 import re
@@ -48,8 +48,8 @@ def folded(misses):
 with lone_rig() as rig:
     mount = rig.share(f"data={sys.argv[1]}", threads=1, readahead="512K")
     log = rig.unique_path("trace")
-    tracer = rig.spawn("strace", "-f", "-xx", "-s", "64", "-e", "read", "-P", "/dev/fuse", "-o", log,
-                       "-p", str(mount.process.pid), stderr=subprocess.PIPE)
+    tracer = rig.spawn("strace", "-f", "-xx", "-s", "64", "-e", "read", "-P", "/dev/fuse",
+                       "-o", log, "-p", str(mount.process.pid), stderr=subprocess.PIPE)
     tracer.stderr.readline()
     subprocess.run([word.replace("{}", str(mount / "data")) for word in sys.argv[2:]],
                    stdout=sys.stderr, check=True)
