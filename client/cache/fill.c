@@ -139,7 +139,7 @@ static void age_misses(struct fill *fill, uint64_t room)
 }
 
 bool fill_observe(struct fill *fill, struct loop *loop, uint64_t permit, uint64_t size,
-		  struct span miss, bool is_fault)
+		  struct span miss)
 {
 	struct room room = room_for(fill, loop);
 	bool planned;
@@ -152,11 +152,7 @@ bool fill_observe(struct fill *fill, struct loop *loop, uint64_t permit, uint64_
 	}
 	fill->paused = false;
 	age_misses(fill, room.all);
-	planned = plan_observe(&fill->plan, miss,
-			       fill_find(fill, miss.from) ? MISS_UNDER_WAY
-			       : is_fault                 ? MISS_OF_MAPPING
-							  : MISS_OF_ANY,
-			       room);
+	planned = plan_observe(&fill->plan, miss, fill_find(fill, miss.from), room);
 	keep_promise(fill);
 	return planned;
 }

@@ -51,7 +51,7 @@ void fill_destroy(struct fill *fill);
  * slots. With another @permit, all that was fetched before is forgotten.
  */
 bool fill_observe(struct fill *fill, struct loop *loop, uint64_t permit, uint64_t size,
-		  struct span miss, bool is_fault);
+		  struct span miss);
 /* The file was closed. What is under way is still stored, and the next miss goes on from there. */
 void fill_pause(struct fill *fill);
 

@@ -24,11 +24,6 @@
 #define STEP_MAX (16 * MIB)
 #define STEPS_IN_ROOM 16
 
-bool plan_follows_faults(uint64_t room)
-{
-	return room / STEPS_IN_ROOM >= STEP_MAX;
-}
-
 void plan_init(struct plan *plan, uint64_t size)
 {
 	*plan = (struct plan){ .size = size, .rate = ASSUMED_RATE };
@@ -64,10 +59,10 @@ void plan_set_back(struct plan *plan)
 }
 
 /* True if the miss is part of a step. */
-static bool follow(struct plan *plan, struct span miss, enum miss_kind kind, uint64_t room)
+static bool follow(struct plan *plan, struct span miss, uint64_t room)
 {
 	uint64_t limit = round_down(MIN(STEP_MAX, room / STEPS_IN_ROOM), GRANULE);
-	enum trail_news news = trails_observe(&plan->trails, miss, kind == MISS_OF_MAPPING, limit);
+	enum trail_news news = trails_observe(&plan->trails, miss, limit);
 
 	if (news == TRAIL_BEGUN)
 		strides_observe(&plan->strides, miss, limit);
@@ -79,11 +74,11 @@ static bool follow(struct plan *plan, struct span miss, enum miss_kind kind, uin
 	return trails_cover_miss(&plan->trails);
 }
 
-bool plan_observe(struct plan *plan, struct span miss, enum miss_kind kind, struct room room)
+bool plan_observe(struct plan *plan, struct span miss, bool under_way, struct room room)
 {
 	bool planned;
 
-	if (kind == MISS_UNDER_WAY) {
+	if (under_way) {
 		plan->misses += plan->buying;
 		if (!plan->buying)
 			trails_keep_ahead(&plan->trails, miss);
@@ -94,7 +89,7 @@ bool plan_observe(struct plan *plan, struct span miss, enum miss_kind kind, stru
 	if (!plan->presence.bits && plan->size <= room.all)
 		presence_init(&plan->presence, plan->size);
 
-	planned = !plan->buying && follow(plan, miss, kind, room.all);
+	planned = !plan->buying && follow(plan, miss, room.all);
 	plan->misses += plan->buying;
 	plan->buying = is_worth_buying(plan) && (plan->buying || plan->size <= room.unpromised);
 	if (plan->buying)

@@ -37,20 +37,11 @@ struct room {
 	uint64_t all, unpromised;
 };
 
-enum miss_kind {
-	MISS_OF_ANY,
-	MISS_OF_MAPPING,
-	MISS_UNDER_WAY /* in a piece that was taken, and is not yet stored */
-};
-
-/* Whether @room allows steps long enough to take a mapping's forward runs from readahead.h. */
-bool plan_follows_faults(uint64_t room);
-
 void plan_init(struct plan *plan, uint64_t size);
 void plan_destroy(struct plan *plan);
 
-/* The page cache lacks @miss. True if the plan's pieces bring it. */
-bool plan_observe(struct plan *plan, struct span miss, enum miss_kind kind, struct room room);
+/* The page cache lacks @miss, which may be @under_way. True if the plan's pieces bring it. */
+bool plan_observe(struct plan *plan, struct span miss, bool under_way, struct room room);
 
 /* A run's read-ahead has answered @miss, so it has cost nothing. */
 void plan_note_hit(struct plan *plan, struct span miss);

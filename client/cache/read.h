@@ -29,7 +29,6 @@ struct read {
 	void (*done)(struct read *read, struct fetcher *fetcher);
 
 	struct permit permit; /* if it is for the page cache, and that may be filled */
-	bool is_fault;        /* a guess */
 
 	int error;
 	struct iovec data[READ_PARTS_MAX];

@@ -54,13 +54,11 @@ static bool consult_plan(struct fetcher *fetcher, struct read *read, struct read
 	file->fill = file->fill ?: fill_create(&cache->fills, read->permit.file);
 	if (!file->fill)
 		return false;
-	read->is_fault = read->is_fault && plan_follows_faults(cache->fills.room);
 	if (read_fill(read) && is_fetched_ahead(reader, miss.from)) {
 		plan_note_hit(&file->fill->plan, miss);
 		return false;
 	}
-	planned = fill_observe(file->fill, fetcher->borrower.loop, read->permit.number, size, miss,
-			       read->is_fault);
+	planned = fill_observe(file->fill, fetcher->borrower.loop, read->permit.number, size, miss);
 	/* The first pieces hold the miss, which must not wait for the window. */
 	cache_file_fetch_planned(fetcher, file,
 				 planned && !fill_find(file->fill, read->offset) ? 2 : 0);
@@ -91,9 +89,7 @@ static bool follow_run(struct fetcher *fetcher, struct read *read, struct reader
 	/* What another run has brought into the page cache will not be asked for again. */
 	if (reader == file->shared_reader)
 		end = MIN(end, readahead_frontier(&reader->policy, index));
-	if (read_fill(read) && read->is_fault) {
-		end = 0; /* the plan takes over where the window ends */
-	} else if (read_fill(read) && run->window) {
+	if (read_fill(read) && run->window) {
 		/* One block further, so that the last piece is not cut short. */
 		struct span ahead = { MAX(run->next, window->fetched_to),
 				      run->next + run->window + SLOT_SIZE };

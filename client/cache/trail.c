@@ -133,8 +133,7 @@ static bool is_wanted(const struct trail *trail, struct span miss)
 	return trail->goal.from <= miss.from && miss.to <= trail->goal.to;
 }
 
-enum trail_news trails_observe(struct trails *trails, struct span miss, bool is_fault,
-			       uint64_t limit)
+enum trail_news trails_observe(struct trails *trails, struct span miss, uint64_t limit)
 {
 	struct trail *up = find(trails, miss, UP), *down = up ? NULL : find(trails, miss, DOWN);
 	struct trail *trail = up ?: down ?: begin(trails, miss);
@@ -146,8 +145,7 @@ enum trail_news trails_observe(struct trails *trails, struct span miss, bool is_
 	trails->latest = trail - trails->all;
 	if (is_wanted(trail, miss)) /* it has had to wait for a slot */
 		return TRAIL_WENT_ON;
-	if (!down && !is_fault && length_of(miss) > FAULT_MAX &&
-	    !(trail->below && trail->step[UP])) {
+	if (!down && length_of(miss) > FAULT_MAX && !(trail->below && trail->step[UP])) {
 		bool was_stream = trail->is_stream;
 
 		take(trail, miss);

@@ -45,8 +45,7 @@ enum trail_news {
 };
 
 /* Takes no step longer than @limit. */
-enum trail_news trails_observe(struct trails *trails, struct span miss, bool is_fault,
-			       uint64_t limit);
+enum trail_news trails_observe(struct trails *trails, struct span miss, uint64_t limit);
 /* @miss is of bytes that are being fetched: its reader has caught up. */
 void trails_keep_ahead(struct trails *trails, struct span miss);
 /* Whether the last miss lies in what is still to be fetched. */

@@ -18,7 +18,6 @@
 /* Some kernels wait a tick before they show a thread that has only just gone to sleep. */
 #define SLOW_LOOK (2 * MILLISECOND)
 #define BLIND_TIME (100 * SLOW_LOOK)
-#define SYSCALL_TEXT_SIZE 256
 
 /* More than one, because a walker may go down into a subdirectory before it looks at the files. */
 #define TESTS_TO_CONVINCE 3
@@ -75,14 +74,14 @@ bool syscall_opens_to_read(const char *text)
 	return words[0] == SYS_openat && !(words[3] & unusual);
 }
 
-/* Opening the file costs twice what reading it does, so it is kept. Returns with the lock held. */
-static struct habit *look_at(struct habits *habits, pid_t thread, char text[SYSCALL_TEXT_SIZE])
+/* Opening the file costs twice what reading it does, so it is kept. */
+bool habits_confirm_open(struct habits *habits, pid_t thread)
 {
 	struct habit *habit = lock_habit(habits, thread);
 	int fd = habit->syscall_fd - 1;
 	uint64_t start = clock_now();
-	char path[32];
-	ssize_t length;
+	char text[256] = "", path[32];
+	bool opens;
 
 	habit->syscall_fd = 0;
 	lock_drop(&habits->lock);
@@ -90,39 +89,17 @@ static struct habit *look_at(struct habits *habits, pid_t thread, char text[SYSC
 		snprintf(path, sizeof(path), "/proc/%d/syscall", thread);
 		fd = open(path, O_RDONLY | O_CLOEXEC);
 	}
-	length = pread(fd, text, SYSCALL_TEXT_SIZE - 1, 0);
-	text[MAX(length, 0)] = '\0';
+	opens = pread(fd, text, sizeof(text) - 1, 0) > 0 && syscall_opens_to_read(text);
 	if (clock_now() > start + SLOW_LOOK)
 		habits->blind_until = start + BLIND_TIME;
 
 	habit = lock_habit(habits, thread);
 	keep_file(habit, fd);
-	return habit;
-}
-
-bool habits_confirm_open(struct habits *habits, pid_t thread)
-{
-	char text[SYSCALL_TEXT_SIZE];
-	struct habit *habit = look_at(habits, thread, text);
-	bool opens = syscall_opens_to_read(text);
-
 	/* It may just not have had the processor to go to sleep with. */
 	if (!opens && strcmp(text, "running\n") != 0)
 		habit->distrust = DISTRUST;
 	lock_drop(&habits->lock);
 	return opens;
-}
-
-/* A thread that sleeps outside of any system call shows -1. */
-bool habits_is_faulting(struct habits *habits, pid_t thread, uint64_t now)
-{
-	char text[SYSCALL_TEXT_SIZE];
-
-	if (!thread || now < habits->blind_until)
-		return false;
-	look_at(habits, thread, text);
-	lock_drop(&habits->lock);
-	return text[0] == '-';
 }
 
 struct call *habits_looked_up(struct habits *habits, pid_t thread, uint64_t node,

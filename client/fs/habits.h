@@ -54,9 +54,6 @@ struct call *habits_follows(struct habits *habits, pid_t thread, uint64_t node, 
 /* Call it now and then, until it returns no more lookups whose OPEN has not come. */
 struct call *habits_expire(struct habits *habits, uint64_t now);
 
-/* Whether @thread, which has sent a READ, waits for a page of a mapping. */
-bool habits_is_faulting(struct habits *habits, pid_t thread, uint64_t now);
-
 /* @thread opens a directory. */
 enum listing_detail habits_lists(struct habits *habits, pid_t thread, uint64_t now);
 /* A file was listed to @thread without its attributes; or such a file was @missed by somebody. */

@@ -92,9 +92,7 @@ struct handle {
 	uint64_t renew_at;  /* a file's; under the lock of the tables */
 	uint64_t drop;      /* the node's, if its open dropped the pages */
 	_Atomic uid_t user; /* who has read it first, for the report */
-	atomic_uint misses; /* until it is seen to be */
-	atomic_bool mapped;
-	bool presumed; /* to be read from the start, through the page cache */
+	bool presumed;      /* to be read from the start, through the page cache */
 };
 
 struct tables {

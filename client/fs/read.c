@@ -10,8 +10,6 @@
 
 _Static_assert(READ_PARTS_MAX <= REPLY_PARTS_MAX, "a read is one reply");
 
-#define LARGE_FILE (16 * MIB)
-
 struct kernel_read {
 	struct read read;
 	struct waiter waiter;
@@ -87,21 +85,6 @@ static bool end_is_trusted(const struct fs *fs, const struct node *node, uint64_
 	       (offset <= node->size && now < node->size_at + fs->options->attr_timeout);
 }
 
-/* A look costs as much as a small read, so it is for large files, and ever more seldom. */
-static bool is_mapped(struct fs *fs, const struct caller *caller, struct handle *handle,
-		      uint64_t size)
-{
-	unsigned misses;
-
-	if (handle->mapped || size < LARGE_FILE)
-		return handle->mapped;
-	misses = ++handle->misses;
-	if (!(misses & (misses - 1)) &&
-	    habits_is_faulting(&fs->habits, caller->thread, caller->arrived_at))
-		handle->mapped = true;
-	return handle->mapped;
-}
-
 void fs_read(struct fs_worker *worker, const struct caller *caller, struct handle *handle,
 	     const struct fuse_read_in *in)
 {
@@ -127,8 +110,7 @@ void fs_read(struct fs_worker *worker, const struct caller *caller, struct handl
 	}
 	*asked = (struct kernel_read){
 		{ file, in->offset, length, &asked->waiter.abandoned, must_wait, done,
-		  direct ? (struct permit){} : store_permit(node),
-		  !direct && is_mapped(fs, caller, handle, end) },
+		  direct ? (struct permit){} : store_permit(node) },
 		{ *caller, .subject = direct ? 0 : node_number(node) },
 		handle,
 		node,

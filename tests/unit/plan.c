@@ -91,8 +91,8 @@ static void serve(struct span miss)
 	struct span rest = miss;
 	bool waits = model.pages[miss.from / PAGE] == ABSENT ||
 		     model.pages[(miss.to - 1) / PAGE] == ABSENT;
-	bool planned = plan_observe(&model.plan, miss, MISS_OF_ANY,
-				    (struct room){ model.room, model.room });
+	bool planned =
+		plan_observe(&model.plan, miss, false, (struct room){ model.room, model.room });
 
 	model.waits += waits;
 	fetch_planned();
@@ -295,8 +295,8 @@ TEST(a_purchase_over_a_slow_link_is_broken_off)
 	plan_note_latency(&model.plan, FAR);
 	for (uint64_t i = 1; !model.plan.buying; i++)
 		plan_observe(&model.plan,
-			     (struct span){ i * i * 16 * PAGE, (i * i * 16 + 1) * PAGE },
-			     MISS_OF_ANY, (struct room){ PLENTY, PLENTY });
+			     (struct span){ i * i * 16 * PAGE, (i * i * 16 + 1) * PAGE }, false,
+			     (struct room){ PLENTY, PLENTY });
 	plan_note_rate(&model.plan, GIB, SECOND);
 	assert_true(plan_peek(&model.plan, &piece));
 	plan_note_rate(&model.plan, 100 * MIB, SECOND);
