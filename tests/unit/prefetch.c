@@ -171,7 +171,7 @@ static void land_one(void)
 	unsigned index = chance_between(0, in_flight_count - 1);
 
 	for (unsigned tries = 0; source_of(in_flight[index]) == hung; tries++) {
-		assert_true(tries < in_flight_count);
+		assert(tries < in_flight_count);
 		index = (index + 1) % in_flight_count;
 	}
 	land(index);

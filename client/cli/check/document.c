@@ -59,8 +59,8 @@ static const char *const advice[CAUSES] = {
 		"Link and drives are faster apart than in one read. Try more depth= and "
 		"threads= here, and more --memory and --workers on the server, where penstock "
 		"doctor shows drives that are far from the NIC.",
-	[CAUSE_MOUNT] = "The mount copies each byte, which takes cores and memory bandwidth. Try "
-			"more threads= and depth=, and cpus= on the NIC's NUMA node.",
+	[CAUSE_MOUNT] = ("The mount copies each byte, which takes cores and memory bandwidth. Try "
+			 "more threads= and depth=, and cpus= on the NIC's NUMA node."),
 };
 
 static json_object *put(json_object *object, const char *key, json_object *value)
@@ -78,6 +78,7 @@ static PRINTF_LIKE(3) void put_text(json_object *object, const char *key, const 
 	va_list arguments;
 
 	va_start(arguments, format);
+	/* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): false, in a file built twice */
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
 	text_escape(escaped, sizeof(escaped), text, true);
