@@ -89,7 +89,7 @@ def server_path(arguments, scratch, key):
             *(f"{number}={served.drive}" for number in range(exports)))
 
     with data.in_folder(arguments.disk, arguments.size * data.MIB, {"large"},
-                        arguments.keep) as served:
+                        None, arguments.keep) as served:
         published = Line("READ_FIXED, 4 KiB pages (published design)", ring("fixed", "small"))
         ours = Line("penstockd", server(1, 1), published, "CPU 0.5x")
         compare("The server's path, 32 reads for each client", [
