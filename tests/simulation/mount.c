@@ -455,8 +455,8 @@ static void play(unsigned changes_allowed, uint64_t settling_time, enum readers 
 
 	world_begin();
 	scene = (struct scene){ changes_allowed,
-				.readers_left =
-					crowded ? 2UL * READERS_MAX : chance_between(2, READERS_MAX),
+				.readers_left = crowded ? 2UL * READERS_MAX
+							: chance_between(2, READERS_MAX),
 				.changed_at = chance_one_in(2) ? clock_now() : 0,
 				.longest_pause = MILLISECOND << chance_between(0, crowded ? 0 : 4),
 				.settling_time = settling_time,

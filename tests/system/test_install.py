@@ -65,7 +65,7 @@ def test_help_versions_and_manual_pages(machine):
         page = machine.run(f"zcat -f $(man --where {program})").replace("\\-", "-")
         usage = machine.run(f"{program} --help")
         assert usage.startswith("Usage:")
-        for word in re.findall(r"--(?!help)[a-z]+|[a-z_]+(?==)|(?<=  penstock )[a-z]+", usage):
+        for word in re.findall(r"--(?!help)[a-z-]+|[a-z_]+(?==)|(?<=  penstock )[a-z]+", usage):
             assert rf"\fB{word}\fR" in page, f"the page of {program} lacks {word}"
 
 
