@@ -26,6 +26,8 @@
 #define HANDSHAKE_LIMIT (5 * SECOND)
 
 #define REQUEST_LOAD (4 * KIB)
+#define PACE_REPLY_MIN (64 * KIB) /* a smaller one shows the round trip */
+#define PACE_REPLIES 4
 
 static void close_link(struct link **link)
 {
@@ -198,6 +200,7 @@ static int take_verdict(struct connection *connection, const void *message, size
 	connection->id = ++connection->queue->connections_made;
 	connection->error = 0;
 	connection->bytes_in_flight = connection->doubted_since = connection->pings = 0;
+	connection->carried_bytes = connection->carrying_time = 0;
 	connection->carries_stream = connection->payload_placed = false;
 	connection->asked_at = connection->queue->loop->now;
 	connection->checksums = client->options.checksum == CHECKSUM_AUTO
@@ -239,6 +242,26 @@ uint64_t connection_load(const struct connection *connection)
 {
 	return connection->bytes_in_flight + connection->window.held * REQUEST_LOAD +
 	       is_doubted(connection) * GIB;
+}
+
+uint64_t connection_pace(const struct connection *connection)
+{
+	return connection->carried_bytes
+		       ? connection->carrying_time * KIB / connection->carried_bytes
+		       : 0;
+}
+
+/* The link has been at this reply since its bytes were read, or since the reply before. */
+static void note_pace(struct connection *connection, uint64_t bytes, uint64_t ready_at)
+{
+	uint64_t now = connection->queue->loop->now;
+
+	if (bytes < PACE_REPLY_MIN)
+		return;
+	connection->carried_bytes += bytes - connection->carried_bytes / PACE_REPLIES;
+	connection->carrying_time += now - MAX(ready_at, connection->carried_at) -
+				     connection->carrying_time / PACE_REPLIES;
+	connection->carried_at = now;
 }
 
 static void *next_bytes(const struct request *request)
@@ -317,7 +340,7 @@ static void *payload_place(struct link *link, const void *message, size_t size, 
 	return request ? next_bytes(request) : NULL;
 }
 
-static void count_read(const struct connection *connection, struct request *request,
+static void count_read(struct connection *connection, struct request *request,
 		       const struct wire_reply *reply)
 {
 	struct queue *queue = connection->queue;
@@ -330,6 +353,7 @@ static void count_read(const struct connection *connection, struct request *requ
 	    (!outcome.bytes && !outcome.failed))
 		return;
 	request->drive_time += at_drive;
+	note_pace(connection, outcome.bytes, request->sent_at + at_drive);
 	tally_read(rail, &outcome);
 	tally_wait(rail, outcome.latency, at_drive);
 }

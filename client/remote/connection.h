@@ -35,6 +35,7 @@ struct connection {
 	struct shares window;
 	struct list in_flight; /* oldest first */
 	uint64_t bytes_in_flight;
+	uint64_t carried_at, carried_bytes, carrying_time; /* the latest replies weigh most */
 	bool checksums, payload_placed, carries_stream;
 
 	unsigned pings;
@@ -51,4 +52,6 @@ void connection_tick(struct connection *connection);
 
 bool connection_has_room(const struct connection *connection, const struct request *request);
 uint64_t connection_load(const struct connection *connection);
+/* Nanoseconds for a KiB, lately; 0 if it has carried no large reply. */
+uint64_t connection_pace(const struct connection *connection);
 void connection_send(struct connection *connection, struct request *request);

@@ -11,6 +11,9 @@
 #define BUSY_TICK (100 * MILLISECOND)
 #define IDLE_TICK (500 * MILLISECOND)
 #define MISMATCHES_MAX 8
+/* Rails that share a bottleneck differ by as much as their loads do, which must not feed on itself.
+ */
+#define PACE_TOLERANCE 4
 
 uint64_t queue_lane(const char *path)
 {
@@ -55,17 +58,33 @@ void queue_submit(struct queue *queue, struct request *request)
 	queue_wake(queue);
 }
 
-static uint64_t cost_on(const struct connection *connection, const struct request *request)
+static uint64_t best_pace(struct queue *queue)
+{
+	uint64_t best = UINT64_MAX;
+
+	for (unsigned i = 0; i < queue->client->route_count; i++) {
+		const struct connection *connection = rail_connection(&queue->rails[i], 0);
+
+		best = MIN(best, (connection ? connection_pace(connection) : 0) ?: best);
+	}
+	return best;
+}
+
+/* An idle connection costs nothing however slow it was, so its pace stays known. */
+static uint64_t cost_on(const struct connection *connection, const struct request *request,
+			uint64_t pace)
 {
 	bool damaged_it = request->mismatches && connection->route == request->route;
+	uint64_t slowness = MAX(connection_pace(connection) / pace / PACE_TOLERANCE, 1);
 
-	return connection_load(connection) + damaged_it * (GIB / 2);
+	return connection_load(connection) * slowness + damaged_it * (GIB / 2);
 }
 
 /* The least loaded connection with room. Ties go round, so that a lone reader uses all rails. */
 static struct connection *choose_connection(struct queue *queue, const struct request *request)
 {
 	unsigned count = queue->client->route_count;
+	uint64_t pace = best_pace(queue);
 	struct connection *best = NULL;
 
 	for (unsigned i = 0; i < count; i++) {
@@ -73,7 +92,7 @@ static struct connection *choose_connection(struct queue *queue, const struct re
 		struct connection *connection = rail_connection(rail, request->stream_connection);
 
 		if (connection && connection_has_room(connection, request) &&
-		    (!best || cost_on(connection, request) < cost_on(best, request)))
+		    (!best || cost_on(connection, request, pace) < cost_on(best, request, pace)))
 			best = connection;
 	}
 	queue->next_rail += best != NULL;
@@ -215,7 +234,8 @@ static void tick(struct task *task)
 	if (!list_linked(
 		    &queue->tick.task.entry)) /* a connection that changed has asked for one now */
 		loop_set_timer(queue->loop, &queue->tick,
-			       queue->loop->now + (busy ? BUSY_TICK : IDLE_TICK));
+			       busy ? queue->loop->now + BUSY_TICK
+				    : clock_next_beat(queue->loop->now, IDLE_TICK));
 }
 
 int queue_connect(struct queue *queue, struct failure *failure)
