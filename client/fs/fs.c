@@ -15,6 +15,7 @@
 #include "client/remote/resolve.h"
 
 #define TICK_PERIOD (250 * MILLISECOND)
+#define IDLE_TICK_PERIOD (500 * MILLISECOND)
 
 static void close_handle(struct fs *fs, struct handle *handle)
 {
@@ -42,10 +43,11 @@ static void tidy(struct fs_worker *worker, uint64_t now)
 static void tick(struct task *task)
 {
 	struct fs_worker *worker = container_of(task, struct fs_worker, tick.task);
+	uint64_t period = worker->fs->watchdog.resting ? IDLE_TICK_PERIOD : TICK_PERIOD;
 
 	tidy(worker, worker->loop.now);
 	renew_start(worker->fs);
-	loop_set_timer(&worker->loop, &worker->tick, worker->loop.now + TICK_PERIOD);
+	loop_set_timer(&worker->loop, &worker->tick, clock_next_beat(worker->loop.now, period));
 }
 
 static int find_root(struct fs *fs, struct queue *queue, void *scratch, int region,

@@ -79,7 +79,10 @@ void waiter_begin(struct watchdog *watchdog, struct waiting_list *list, struct w
 	waiter->list = list;
 	lock_take(&list->lock);
 	list_append(&list->waiters, &waiter->entry);
+	list->used = true;
 	lock_drop(&list->lock);
+	if (watchdog->resting && atomic_exchange(&watchdog->resting, false))
+		watchdog->rouse(watchdog);
 }
 
 bool waiter_end(struct waiter *waiter)
@@ -218,6 +221,22 @@ void watchdog_check(struct watchdog *watchdog, uint64_t now)
 		lock_drop(&list->lock);
 		free(suspects);
 	}
+}
+
+bool watchdog_rest(struct watchdog *watchdog)
+{
+	bool needed = false;
+
+	watchdog->resting = true;
+	for (unsigned i = 0; i < watchdog->list_count; i++) {
+		struct waiting_list *list = &watchdog->lists[i];
+
+		lock_take(&list->lock);
+		needed |= list->used || !list_empty(&list->waiters);
+		list->used = false;
+		lock_drop(&list->lock);
+	}
+	return !needed || !atomic_exchange(&watchdog->resting, false);
 }
 
 void watchdog_fail_all(struct watchdog *watchdog)

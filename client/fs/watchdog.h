@@ -27,6 +27,7 @@ struct waiter {
 struct waiting_list {
 	struct lock lock;
 	struct list waiters;
+	bool used; /* since the last attempt to rest */
 };
 
 struct watchdog {
@@ -36,6 +37,8 @@ struct watchdog {
 	uint64_t timeout;
 	counter timeouts;
 	_Atomic uint64_t abandoned_count;
+	atomic_bool resting;
+	void (*rouse)(struct watchdog *watchdog); /* ends a rest; from any thread */
 	struct {
 		counter key, at;
 	} timed_out[64];
@@ -46,6 +49,8 @@ int watchdog_init(struct watchdog *watchdog, struct channel *channel, unsigned l
 void watchdog_destroy(struct watchdog *watchdog);
 /* One thread calls this a few times a second. */
 void watchdog_check(struct watchdog *watchdog, uint64_t now);
+/* After a check. If true, none is needed until rouse() is called. */
+bool watchdog_rest(struct watchdog *watchdog);
 void watchdog_fail_all(struct watchdog *watchdog);
 /* The caller behind @unique has got a signal. False if that request is not waiting just now. */
 bool watchdog_interrupt(struct watchdog *watchdog, uint64_t unique);

@@ -26,15 +26,31 @@ struct mount {
 	/* The main thread's. */
 	struct loop loop;
 	struct timer watchdog;
+	struct task roused;
 	struct watch signals;
 };
+
+static void set_watchdog(struct task *task)
+{
+	struct mount *mount = container_of(task, struct mount, roused);
+
+	loop_set_timer(&mount->loop, &mount->watchdog, mount->loop.now + WATCHDOG_PERIOD);
+}
+
+static void rouse_watchdog(struct watchdog *watchdog)
+{
+	struct mount *mount = container_of(watchdog, struct mount, fs.watchdog);
+
+	loop_post(&mount->loop, &mount->roused);
+}
 
 static void run_watchdog(struct task *task)
 {
 	struct mount *mount = container_of(task, struct mount, watchdog.task);
 
 	watchdog_check(&mount->fs.watchdog, mount->loop.now);
-	loop_set_timer(&mount->loop, &mount->watchdog, mount->loop.now + WATCHDOG_PERIOD);
+	if (!watchdog_rest(&mount->fs.watchdog))
+		set_watchdog(&mount->roused);
 }
 
 static void signalled(struct watch *watch, uint32_t events)
@@ -65,6 +81,7 @@ static int serve(struct mount *mount, const char *directory, void (*ready)(void)
 	error = error ?: threads_start(&mount->threads, &mount->fs, &mount->device, failure);
 	if (!error) {
 		ready();
+		mount->fs.watchdog.rouse = rouse_watchdog;
 		loop_defer(&mount->loop, &mount->watchdog.task);
 		loop_run(&mount->loop);
 	}
@@ -94,6 +111,7 @@ int mount_run(struct client *client, const char *directory, void (*ready)(void),
 	signal(SIGXFSZ, SIG_IGN); /* the tables are a file */
 	device_init(&mount->device);
 	task_init(&mount->watchdog.task, run_watchdog);
+	task_init(&mount->roused, set_watchdog);
 	mount->threads.main_loop = &mount->loop;
 	mount->fs.client = client;
 	mount->fs.channel = &mount->device.channel;

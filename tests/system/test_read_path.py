@@ -10,6 +10,7 @@ import pytest
 from support.data import assert_pattern, open_raw, read_at, read_range, sparse_file, write_pattern
 from support.machine import GIB, KIB, MIB, scaled
 from support.processes import run
+from support.waiting import wait_for
 
 SIZE = scaled(32, 8) * MIB
 
@@ -138,6 +139,16 @@ def test_memory_stays_within_the_option_plus_32_mib(rig):
     assert [reader.wait() for reader in readers] == [0] * len(readers)
     assert mount.memory("VmHWM") <= (16 + 32) * MIB
     assert server.memory("VmHWM") <= (32 + 32) * MIB
+
+
+def test_the_watchdog_of_an_idle_mount_rests(mount):
+    def wakes():
+        before = re.findall(r"voluntary.*", mount.proc("status").read_text())
+        time.sleep(0.3)
+        return before != re.findall(r"voluntary.*", mount.proc("status").read_text())
+
+    read_range(mount / "image", MIB)
+    wait_for(lambda: not wakes(), "the main thread to stay asleep")
 
 
 @pytest.mark.unsanitized
