@@ -24,7 +24,6 @@
 #include "client/fs/recall.h"
 #include "client/fs/resize.h"
 
-#define THREADS_LIMIT (4U << 20) /* the kernel's PID_MAX_LIMIT */
 #define DOUBT_TIME (2 * SECOND)
 #define OUTSIDERS_PAUSE (100 * MILLISECOND)
 
@@ -34,32 +33,27 @@ struct probe {
 	char path[];
 };
 
-int access_init(struct fs *fs)
-{
-	/* Only the pages of threads that were sent back are ever touched. */
-	fs->sent_back_at = calloc(THREADS_LIMIT, sizeof(*fs->sent_back_at));
-	return fs->sent_back_at ? 0 : -ENOMEM;
-}
-
-void access_destroy(struct fs *fs)
-{
-	free(fs->sent_back_at);
-}
-
 unsigned access_flag(const struct fs *fs)
 {
 	return fs->kernel_judges && !fs->options->immutable ? WIRE_WALK : 0;
 }
 
+void access_finish_expiry(struct fs *fs, struct node *node)
+{
+	notify_expire(fs->channel, node_number(node));
+	node->confirming_since = fs->expired_at = node->expired_at = clock_now();
+	node->expiring = false;
+}
+
 void access_expire(struct fs *fs, struct node *node, const struct wire_attributes *attributes)
 {
 	assert(lock_held(&fs->tables.lock));
+	node->expiring = true;
 	node_set_permissions(node, attributes);
 	node_note(&fs->tables, node, attributes, NEVER);
 	if (!node->parent)
-		fs->root_attributes = *attributes;
-	notify_expire(fs->channel, node_number(node));
-	node->confirming_since = fs->expired_at = node->expired_at = clock_now();
+		fs->estate->root_attributes = *attributes;
+	access_finish_expiry(fs, node);
 }
 
 /*
@@ -105,7 +99,8 @@ static uint64_t doubtful_until(const struct fs *fs, const struct node *node, pid
 		latest = MAX(latest, node->expired_at);
 	if (!latest || !thread)
 		return latest ? latest + OUTSIDERS_PAUSE : 0;
-	return fs->sent_back_at[thread % THREADS_LIMIT] >= latest ? latest : latest + DOUBT_TIME;
+	return fs->estate->sent_back_at[thread % THREADS_LIMIT] >= latest ? latest
+									  : latest + DOUBT_TIME;
 }
 
 bool access_is_fresh(const struct fs *fs, const struct node *node, const struct caller *caller)
@@ -128,7 +123,7 @@ static void decide(struct call *call)
 	if (passed && call->access.from != node)
 		node->confirming_since = 0;
 	if (!passed && caller->thread && fs->expired_at)
-		fs->sent_back_at[caller->thread % THREADS_LIMIT] = clock_now();
+		fs->estate->sent_back_at[caller->thread % THREADS_LIMIT] = clock_now();
 	lock_drop(&fs->tables.lock);
 
 	call->access.passed = passed;
@@ -153,7 +148,7 @@ static void probed(struct request *request)
 	if (found)
 		access_compare(call, probe->node, &request->reply.attributes);
 	if (found && !probe->node->parent)
-		fs->above_root = request->reply.path_permissions;
+		fs->estate->above_root = request->reply.path_permissions;
 	lock_drop(&fs->tables.lock);
 	call->access.passed &= found;
 	free(probe);
@@ -191,7 +186,8 @@ static void probe_all(struct call *call)
 /* The directory of all exports is made up, and no part of the server's fold. */
 static uint64_t fold(const struct fs *fs, const struct node *node)
 {
-	uint64_t above = node->parent ? fold(fs, node_parent(&fs->tables, node)) : fs->above_root;
+	uint64_t above =
+		node->parent ? fold(fs, node_parent(&fs->tables, node)) : fs->estate->above_root;
 
 	assert(lock_held(&fs->tables.lock));
 	if (!node->parent && !*fs->tables.root_path)
@@ -240,7 +236,7 @@ void access_enter(struct call *call, const char *name, call_step *then)
 			until = doubtful_until(fs, node, caller->thread);
 	}
 	if (caller->thread && until >= caller->arrived_at)
-		fs->sent_back_at[caller->thread % THREADS_LIMIT] = clock_now();
+		fs->estate->sent_back_at[caller->thread % THREADS_LIMIT] = clock_now();
 	lock_drop(&fs->tables.lock);
 	if (!caller->thread && until >= caller->arrived_at)
 		call_sleep(call, until + 1, then);

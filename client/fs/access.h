@@ -6,9 +6,6 @@
 
 #include "client/fs/call.h"
 
-int access_init(struct fs *fs);
-void access_destroy(struct fs *fs);
-
 /* The flag for a request whose reply will be checked. */
 unsigned access_flag(const struct fs *fs);
 /*
@@ -21,6 +18,8 @@ void access_compare(const struct call *call, struct node *node,
 		    const struct wire_attributes *attributes);
 /* Needs the lock of the tables. Expires it as if its permissions had changed to @attributes. */
 void access_expire(struct fs *fs, struct node *node, const struct wire_attributes *attributes);
+/* For a node that a process has left expiring. */
+void access_finish_expiry(struct fs *fs, struct node *node);
 /* Needs the lock of the tables. Whether no node from @node up has expired since @caller set out. */
 bool access_is_fresh(const struct fs *fs, const struct node *node, const struct caller *caller);
 

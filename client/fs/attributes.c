@@ -100,8 +100,8 @@ static void reply_attributes(struct fs *fs, const struct caller *caller, struct 
 
 	lock_take(&fs->tables.lock);
 	if (!node->parent && attributes && caller->arrived_at > node->expired_at)
-		fs->root_attributes = *attributes;
-	attributes = attributes ?: &fs->root_attributes;
+		fs->estate->root_attributes = *attributes;
+	attributes = attributes ?: &fs->estate->root_attributes;
 	node_note(&fs->tables, node, attributes, caller->arrived_at - age);
 	out = (struct fuse_attr_out){ .attr = shown(fs, attributes) };
 	if (S_ISREG(node->type))
@@ -172,7 +172,7 @@ static void found_attributes(struct call *call)
 		lock_take(&fs->tables.lock);
 		recall_note(fs, node, attributes, call->waiter.caller.arrived_at);
 		if (!node->parent)
-			fs->attributes_above_root = call->request.reply.path_attributes;
+			fs->estate->attributes_above_root = call->request.reply.path_attributes;
 		lock_drop(&fs->tables.lock);
 		reply_found(call);
 	}

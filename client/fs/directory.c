@@ -121,7 +121,8 @@ static void grant(struct fs *fs, const struct caller *caller, struct node *node,
 		  const struct list_call *first)
 {
 	struct directory *directory = calloc(1, sizeof(*directory));
-	struct handle *handle = directory ? handle_create(&fs->tables, node, NEVER) : NULL;
+	struct handle *handle =
+		directory ? handle_create(&fs->tables, node, caller->unique, NEVER) : NULL;
 	struct fuse_open_out out = { handle ? handle->record.number : 0 };
 	int error = handle ? 0 : -ENOMEM;
 

@@ -8,12 +8,14 @@
 #include <unistd.h>
 
 #include "client/cache/host.h"
-#include "client/fs/access.h"
+#include "client/fs/call.h"
 #include "client/fs/operations.h"
 #include "client/fs/renew.h"
 #include "client/fs/store.h"
 #include "client/remote/resolve.h"
 
+#define NEEDED_CAPABILITIES (WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS | WIRE_CAN_KEEP)
+#define ROOT_PATIENCE SECOND
 #define TICK_PERIOD (250 * MILLISECOND)
 #define IDLE_TICK_PERIOD (500 * MILLISECOND)
 
@@ -65,30 +67,23 @@ static int find_root(struct fs *fs, struct queue *queue, void *scratch, int regi
 		return fail(failure, -ENOTDIR,
 			    "%.400s is not a directory; mount %s:/ and read it from there",
 			    client->source, client->routes[0].name);
-	fs->root_attributes = walk.reply.attributes;
-	fs->above_root = walk.reply.path_permissions;
-	fs->attributes_above_root = walk.reply.path_attributes;
-	error = tables_init(&fs->tables, root.path, &fs->root_attributes);
+	fs->estate->root_attributes = walk.reply.attributes;
+	fs->estate->above_root = walk.reply.path_permissions;
+	fs->estate->attributes_above_root = walk.reply.path_attributes;
+	memcpy(fs->estate->root_path, root.path, sizeof(root.path));
+	error = tables_init(&fs->tables, root.path, &fs->estate->root_attributes);
 	return error ? fail(failure, error, "cannot make the tables: %s", strerror(-error)) : 0;
 }
 
-/* A first connection, before any buffers or workers: how many, and where, depends on it. */
-static int probe(struct fs *fs, struct loop *loop, struct host *host, struct failure *failure)
+/* The root may be out of reach for a while, but not out of sight for this key. */
+static int check_root(struct fs *fs, struct queue *queue, struct failure *failure)
 {
-	static char scratch[PATH_MAX];
-	int region = client_register(fs->client, scratch, sizeof(scratch), failure), error;
-	struct queue *queue = NULL;
+	struct request look = { WIRE_LOOKUP, .path = fs->estate->root_path };
+	int error = queue_call_within(queue, &look, ROOT_PATIENCE);
 
-	if (region < 0)
-		return region;
-	error = queue_create(&queue, fs->client, loop, 1, failure);
-	error = error ?: queue_connect(queue, failure);
-	error = error ?: find_root(fs, queue, scratch, region, failure);
-	if (!error)
-		host_survey(host, queue);
-	queue_destroy(queue);
-	client_unregister(fs->client, region);
-	return error;
+	if (error == -ENOENT || error == -EACCES)
+		return explain_path_error(failure, fs->client, fs->client->path, error);
+	return 0;
 }
 
 static int cannot_start(struct failure *failure, int error)
@@ -96,20 +91,38 @@ static int cannot_start(struct failure *failure, int error)
 	return error ? fail(failure, error, "cannot start: %s", strerror(-error)) : 0;
 }
 
+/* A first connection, before any buffers or workers: how many, and where, depends on it. */
+int fs_probe(struct fs *fs, uint64_t deadline, struct failure *failure)
+{
+	static char scratch[PATH_MAX];
+	struct queue *queue = NULL;
+	struct loop loop;
+	int error = cannot_start(failure, loop_init(&loop, 0)), region;
+
+	if (error)
+		return error;
+	fs->client->needs = NEEDED_CAPABILITIES;
+	region = client_register(fs->client, scratch, sizeof(scratch), failure);
+	error = MIN(region, 0) ?: queue_create(&queue, fs->client, &loop, 1, failure);
+	error = error ?: queue_connect_by(queue, deadline, failure);
+	if (!error)
+		host_survey(&fs->host, queue);
+	if (!error)
+		error = fs->estate->started_at ? check_root(fs, queue, failure)
+					       : find_root(fs, queue, scratch, region, failure);
+	queue_destroy(queue);
+	if (region >= 0)
+		client_unregister(fs->client, region);
+	loop_destroy(&loop);
+	return error;
+}
+
 static int choose_size(struct fs *fs, struct failure *failure)
 {
 	struct sizing *sizing = &fs->sizing;
-	struct host host;
-	struct loop loop;
-	int error = loop_init(&loop, 0);
+	int error;
 
-	if (error)
-		return cannot_start(failure, error);
-	error = probe(fs, &loop, &host, failure);
-	loop_destroy(&loop);
-	if (error)
-		return error;
-	*sizing = sizing_choose(fs->options, &host);
+	*sizing = sizing_choose(fs->options, &fs->host);
 	fs->client->window = sizing->window;
 	error = client_fit_memlock(fs->client, sizing->threads, &sizing->memory, failure);
 	if (!error && sizing->speed)
@@ -142,15 +155,15 @@ static int create_workers(struct fs *fs)
 	return error;
 }
 
-int fs_init(struct fs *fs, struct failure *failure)
+int fs_prepare(struct fs *fs, struct failure *failure)
 {
 	int error;
 
 	fs->options = &fs->client->options;
-	fs->client->needs = WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS | WIRE_CAN_KEEP;
+	fs->client->needs = NEEDED_CAPABILITIES;
 	fs->owner = getuid();
 	fs->group = getgid();
-	fs->started_at = clock_now();
+	list_init(&fs->inherited);
 	list_init(&fs->awaiting_resizes);
 	stores_init(fs);
 	for (unsigned i = 0; i < OPEN_LOCKS; i++)
@@ -158,8 +171,7 @@ int fs_init(struct fs *fs, struct failure *failure)
 	/* Looking at another process takes the right to trace it, and a refusal may raise alarms.
 	 */
 	habits_init(&fs->habits, fs->kernel_judges);
-	error = getentropy(fs->token, sizeof(fs->token)) ? -errno : 0;
-	error = cannot_start(failure, error ?: access_init(fs) ?: renew_init(fs));
+	error = cannot_start(failure, renew_init(fs));
 	error = error ?: choose_size(fs, failure);
 	error = error ?: cache_init(&fs->cache, fs->client, &fs->sizing, failure);
 	error = error ?: cannot_start(failure, create_workers(fs));
@@ -169,10 +181,25 @@ int fs_init(struct fs *fs, struct failure *failure)
 		/* The slots keep the depth, across all workers. */
 		error = queue_create(&worker->fetcher.queue, fs->client, &worker->loop,
 				     fs->sizing.window * fs->client->route_count, failure);
-		error = error ?: queue_connect(worker->fetcher.queue, failure);
 	}
 	if (!error)
 		loop_defer(&fs->workers->loop, &fs->workers->tick.task);
+	return error;
+}
+
+int fs_init(struct fs *fs, struct failure *failure)
+{
+	struct fs_estate *estate = fs->estate;
+	int error;
+
+	estate->started_at = 0; /* an earlier attempt may have got further */
+	error = cannot_start(failure,
+			     getentropy(estate->token, sizeof(estate->token)) ? -errno : 0);
+	error = error ?: fs_probe(fs, NEVER, failure);
+	error = error ?: fs_prepare(fs, failure);
+	for (unsigned i = 0; i < fs->worker_count && !error; i++)
+		error = queue_connect(fs->workers[i].fetcher.queue, failure);
+	estate->started_at = clock_now();
 	return error;
 }
 
@@ -201,7 +228,6 @@ void fs_destroy(struct fs *fs)
 	slots_destroy(&fs->cache.slots);
 	tables_destroy(&fs->tables);
 	renew_destroy(fs);
-	access_destroy(fs);
 	watchdog_destroy(&fs->watchdog);
 	free(fs->workers);
 }

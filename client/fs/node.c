@@ -114,8 +114,7 @@ static void spread_names(struct tables *tables)
 	free(tables->buckets);
 	tables->buckets = buckets;
 	tables->bucket_count *= 2;
-	for (struct node *node = table_next(&tables->nodes, 0); node;
-	     node = table_next(&tables->nodes, node->record.number)) {
+	table_for_each(node, &tables->nodes, struct node) {
 		if (node->current)
 			enter_name(tables, node);
 	}
@@ -243,6 +242,7 @@ struct node *node_link(struct tables *tables, struct node *parent, const char *n
 		parent->references++;
 	}
 	if (node) {
+		node->lookups++;
 		node->references++;
 		node_note(tables, node, attributes, asked_at);
 	}
@@ -292,15 +292,25 @@ void node_release(struct tables *tables, struct node *node, uint64_t references)
 	lock_drop(&tables->lock);
 }
 
-struct handle *handle_create(struct tables *tables, struct node *node, uint64_t renew_at)
+void node_forget(struct tables *tables, struct node *node, uint64_t lookups)
+{
+	lock_take(&tables->lock);
+	node->lookups -= lookups;
+	node_put(tables, node, lookups);
+	lock_drop(&tables->lock);
+}
+
+struct handle *handle_create(struct tables *tables, struct node *node, uint64_t opened_by,
+			     uint64_t renew_at)
 {
 	struct handle *handle;
 
 	lock_take(&tables->lock);
 	handle = table_add(&tables->handles, sizeof(*handle));
 	if (handle) {
-		*handle = (struct handle){ handle->record, node_number(node), renew_at,
-					   .user = (uid_t)-1 };
+		*handle =
+			(struct handle){ handle->record, node_number(node), .opened_by = opened_by,
+					 .renew_at = renew_at, .user = (uid_t)-1 };
 		node->references++; /* RELEASE and FORGET may reach two workers in either order */
 	}
 	lock_drop(&tables->lock);
@@ -309,9 +319,11 @@ struct handle *handle_create(struct tables *tables, struct node *node, uint64_t 
 
 void handle_destroy(struct tables *tables, struct handle *handle)
 {
+	struct node *node = node_find(tables, handle->node);
+
 	lock_take(&tables->lock);
-	node_put(tables, node_find(tables, handle->node), 1);
-	table_remove(&tables->handles, &handle->record);
+	table_remove(&tables->handles, &handle->record); /* first: it must never lack its node */
+	node_put(tables, node, 1);
 	lock_drop(&tables->lock);
 }
 
@@ -320,18 +332,63 @@ void **handle_local(const struct tables *tables, const struct handle *handle)
 	return table_local(&tables->handles, &handle->record);
 }
 
+static int start_index(struct tables *tables, const char *root_path)
+{
+	lock_init(&tables->lock, LOCK_TABLES);
+	list_init(&tables->kept.by_use);
+	tables->root_path = strdup(root_path);
+	tables->bucket_count = MAX(FIRST_BUCKETS, 2 * tables->nodes.count);
+	tables->buckets = calloc(tables->bucket_count, sizeof(*tables->buckets));
+	return tables->root_path && tables->buckets ? 0 : -ENOMEM;
+}
+
 int tables_init(struct tables *tables, const char *root_path, const struct wire_attributes *root)
 {
 	int error = table_init(&tables->nodes, "nodes", sizeof(struct node_local))
 			    ?: table_init(&tables->handles, "handles", sizeof(void *));
 
-	lock_init(&tables->lock, LOCK_TABLES);
-	list_init(&tables->kept.by_use);
-	tables->root_path = strdup(root_path);
-	tables->bucket_count = FIRST_BUCKETS;
-	tables->buckets = calloc(FIRST_BUCKETS, sizeof(*tables->buckets));
+	error = start_index(tables, root_path) ?: error;
 	tables->root = error ? NULL : create(tables, 0, "", root, 0);
-	return error ?: tables->root && tables->root_path && tables->buckets ? 0 : -ENOMEM;
+	return error ?: tables->root ? 0 : -ENOMEM;
+}
+
+/* A node that gets its first reference takes one of its parent. */
+static void count_references(struct tables *tables, struct node *node, uint64_t references)
+{
+	for (; references && node->parent; node = node_parent(tables, node)) {
+		node->references += references;
+		references = node->references == references;
+	}
+}
+
+/* Nothing refers to a record that was being made or removed, so none of those is looked into. */
+int tables_adopt(struct tables *tables, const struct table_files *files, const char *root_path,
+		 bool (*never_given)(const struct handle *handle, void *context), void *context)
+{
+	int error = table_adopt(&tables->nodes, files->nodes, sizeof(struct node_local))
+			    ?: table_adopt(&tables->handles, files->handles, sizeof(void *));
+
+	error = start_index(tables, root_path) ?: error;
+	if (error)
+		return error;
+	tables->root = table_next(&tables->nodes, 0); /* it was the first, and has not moved */
+	table_for_each(node, &tables->nodes, struct node)
+		node->references = 0;
+	table_for_each(node, &tables->nodes, struct node)
+		count_references(tables, node, node->lookups);
+	table_for_each(handle, &tables->handles, struct handle) {
+		if (!handle->node || !handle->opened_by || never_given(handle, context))
+			table_remove(&tables->handles, &handle->record);
+		else
+			count_references(tables, node_find(tables, handle->node), 1);
+	}
+	table_for_each(node, &tables->nodes, struct node) {
+		if (node != tables->root && !node->references)
+			table_remove(&tables->nodes, &node->record);
+		else if (node->current)
+			enter_name(tables, node);
+	}
+	return 0;
 }
 
 void tables_destroy(struct tables *tables)

@@ -28,8 +28,10 @@ struct node {
 	bool refused : 1;  /* an open was sent back for that, to look the name up again */
 	bool has_xattrs : 1, has_acl : 1;
 	bool resizing : 1;
+	bool expiring : 1;       /* its permissions have changed, and the kernel may not know */
 	atomic_bool name_cached; /* the kernel may open it without a lookup */
-	uint64_t references;     /* the kernel's lookups, and our calls, handles and children */
+	uint64_t lookups;        /* the kernel's; never fewer than it counts */
+	uint64_t references;     /* those, and our calls, handles and children */
 	uint64_t next_in_bucket;
 	uint64_t noted_permissions, noted_at, xattr_version; /* of the latest reply to the kernel */
 
@@ -89,6 +91,7 @@ struct node_local {
 struct handle {
 	struct record record;
 	uint64_t node;
+	uint64_t opened_by; /* the request */
 	uint64_t renew_at;  /* a file's; under the lock of the tables */
 	uint64_t drop;      /* the node's, if its open dropped the pages */
 	_Atomic uid_t user; /* who has read it first, for the report */
@@ -105,8 +108,18 @@ struct tables {
 	struct kept_listings kept;
 };
 
+struct table_files {
+	int nodes, handles;
+};
+
 /* Destroy them even if this fails. */
 int tables_init(struct tables *tables, const char *root_path, const struct wire_attributes *root);
+/*
+ * Likewise, with the files of a process that has ended. It counts the references anew, without the
+ * handles that were @never_given to the kernel.
+ */
+int tables_adopt(struct tables *tables, const struct table_files *files, const char *root_path,
+		 bool (*never_given)(const struct handle *handle, void *context), void *context);
 /* No handle may be left. */
 void tables_destroy(struct tables *tables);
 
@@ -120,7 +133,7 @@ size_t node_path(const struct tables *tables, const struct node *node, const cha
 
 /* Needs the lock. What @name led to when it was last looked up, or NULL. */
 struct node *node_named(const struct tables *tables, const struct node *parent, const char *name);
-/* The node for what @name was at @asked_at or later, with one more reference. NULL without memory.
+/* The node for what @name was at @asked_at or later, with one more lookup. NULL without memory.
  */
 struct node *node_link(struct tables *tables, struct node *parent, const char *name,
 		       const struct wire_attributes *attributes, uint64_t asked_at);
@@ -140,8 +153,10 @@ void node_hold(struct tables *tables, struct node *node);
 /* Needs the lock. */
 void node_put(struct tables *tables, struct node *node, uint64_t references);
 void node_release(struct tables *tables, struct node *node, uint64_t references);
+void node_forget(struct tables *tables, struct node *node, uint64_t lookups);
 
 /* It holds its node. NULL without memory. */
-struct handle *handle_create(struct tables *tables, struct node *node, uint64_t renew_at);
+struct handle *handle_create(struct tables *tables, struct node *node, uint64_t opened_by,
+			     uint64_t renew_at);
 void handle_destroy(struct tables *tables, struct handle *handle);
 void **handle_local(const struct tables *tables, const struct handle *handle);

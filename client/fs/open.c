@@ -83,29 +83,37 @@ void fs_close_file(struct fs *fs, struct handle *handle)
 	handle_destroy(&fs->tables, handle);
 }
 
-/* NULL without memory. */
-static struct handle *join(struct fs *fs, struct call *call)
+int open_enter(struct fs *fs, struct node *node, const char *path)
 {
-	struct node_local *local = node_local(&fs->tables, call->node);
-	struct handle *handle;
+	struct node_local *local = node_local(&fs->tables, node);
 
-	assert(lock_held(open_lock(fs, call->node)));
 	if (!local->open) {
 		struct open_node *open = malloc(sizeof(*open));
 
 		if (open)
 			*open = (struct open_node){
-				store_unpark(fs, call->node)
-					?: cache_file_create(&call->node->identity, call->path)
+				store_unpark(fs, node) ?: cache_file_create(&node->identity, path)
 			};
 		if (!open || !open->file) {
 			free(open);
-			return NULL;
+			return -ENOMEM;
 		}
 		local->open = open;
 	}
-	call->node->opens++;
-	handle = handle_create(&fs->tables, call->node, renew_first_at(fs, call->worker->loop.now));
+	node->opens++;
+	return 0;
+}
+
+/* NULL without memory. */
+static struct handle *join(struct fs *fs, struct call *call)
+{
+	struct handle *handle;
+
+	assert(lock_held(open_lock(fs, call->node)));
+	if (open_enter(fs, call->node, call->path))
+		return NULL;
+	handle = handle_create(&fs->tables, call->node, call->waiter.caller.unique,
+			       renew_first_at(fs, call->worker->loop.now));
 	if (!handle)
 		leave(fs, call->node);
 	return handle;

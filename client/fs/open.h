@@ -25,6 +25,9 @@ static inline void open_has_returned(struct node *node, const struct handle *han
 		atomic_compare_exchange_strong(&node->drop, &drop, 0);
 }
 
+/* Counts one more handle of @node. Needs its open lock, once workers run. */
+int open_enter(struct fs *fs, struct node *node, const char *path);
+
 /* Counts a read of @caller that is about to be answered with that many bytes, or an error. */
 void open_count_read(struct fs_worker *worker, const struct caller *caller, struct handle *handle,
 		     const struct cache_file *file, ssize_t result);

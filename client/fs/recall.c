@@ -82,7 +82,7 @@ static uint64_t fold(const struct fs *fs, const struct node *node)
 	uint64_t above;
 
 	if (!is_folded(fs, node))
-		return fs->attributes_above_root;
+		return fs->estate->attributes_above_root;
 	known = recall_directory(fs, node);
 	above = known ? fold(fs, node_parent(&fs->tables, node)) : 0;
 	return above ? wire_mix(above, wire_attributes_digest(&known->attributes)) : 0;

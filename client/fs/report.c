@@ -145,14 +145,16 @@ static void add_slots(struct figures *figures, struct fs *fs)
 
 char *report_create(struct fs *fs, const struct caller *caller, const char *token)
 {
-	uid_t viewer = CRYPTO_memcmp(token, fs->token, sizeof(fs->token)) ? caller_user(caller) : 0;
+	uid_t viewer = CRYPTO_memcmp(token, fs->estate->token, sizeof(fs->estate->token))
+			       ? caller_user(caller)
+			       : 0;
 	struct figures figures = { .of_mount = true, .version = PENSTOCK_VERSION };
 	char *text;
 
 	text_escape(figures.source, sizeof(figures.source), fs->client->source, false);
 	snprintf(figures.transport, sizeof(figures.transport), "%s",
 		 route_state_name(client_state(fs->client)));
-	figures_add(&figures, METRIC_uptime, clock_now() - fs->started_at);
+	figures_add(&figures, METRIC_uptime, clock_now() - fs->estate->started_at);
 	figures_add(&figures, METRIC_cpu, cpus_time_used());
 	figures_add(&figures, METRIC_pid, getpid());
 	lock_take(&fs->tables.lock);

@@ -70,6 +70,26 @@ void resize_wake_all(struct fs *fs)
 		call_wake(waiting);
 }
 
+static void end_resize(struct fs *fs, struct node *node)
+{
+	lock_take(&fs->tables.lock);
+	node->resizing = false;
+	if (node->confirming_since) /* it has voided the replies since that expiry too */
+		fs->expired_at = node->expired_at = clock_now();
+	resize_wake_all(fs);
+	fs->resizes--;
+	lock_drop(&fs->tables.lock);
+}
+
+/* It had moved node->readable, or done nothing that counts. */
+void resize_finish_inherited(struct fs *fs, struct node *node)
+{
+	notify_drop_pages(fs->channel, node_number(node), MIN(node->told, node->readable));
+	set_told(fs, node, node->readable);
+	notify_expire(fs->channel, node_number(node));
+	end_resize(fs, node);
+}
+
 static void run(struct work *work)
 {
 	struct call *call = container_of(work, struct call, resize.work);
@@ -80,14 +100,7 @@ static void run(struct work *work)
 		cut(fs, node, call->resize.size);
 	else
 		grow(fs, node, call->resize.size, &call->request);
-
-	lock_take(&fs->tables.lock);
-	node->resizing = false;
-	if (node->confirming_since) /* it has voided the replies since that expiry too */
-		fs->expired_at = node->expired_at = clock_now();
-	resize_wake_all(fs);
-	fs->resizes--;
-	lock_drop(&fs->tables.lock);
+	end_resize(fs, node);
 }
 
 static void finished(struct task *task)

@@ -18,3 +18,5 @@ void resize_wake_all(struct fs *fs);
 /* Waits for the resizes and stores under way, and lets no more start. The workers must still be
  * running. */
 void resizes_finish(struct fs *fs);
+/* In the pool: ends a resize that a process left halfway, and that fs->resizes counts. */
+void resize_finish_inherited(struct fs *fs, struct node *node);

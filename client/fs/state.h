@@ -8,17 +8,33 @@
 
 #define OPEN_LOCKS 64
 
-struct fs {
-	struct client *client;
-	const struct options *options;
-	struct channel *channel;
-	bool kernel_judges;  /* it checks the permissions of callers: the mount is root's */
-	bool maps_direct_io; /* it can mmap a file that bypasses the page cache */
-	uid_t owner;
-	gid_t group;
+#define THREADS_LIMIT (4U << 20) /* the kernel's PID_MAX_LIMIT */
+
+/* What outlives the process beside the tables. It has no pointers, and starts as zeros. */
+struct fs_estate {
+	char root_path[WIRE_PATH_MAX + 1];
+	bool maps_direct_io; /* the kernel can mmap a file that bypasses the page cache */
 	uint64_t started_at;
 	char token[32]; /* for the report */
 
+	/* Under the lock of the tables. */
+	struct wire_attributes root_attributes;
+	uint64_t above_root; /* the fold of the permissions on the server's way to the root */
+	uint64_t attributes_above_root; /* and that of the attributes */
+	/* See access.c. Only the pages of threads that were sent back are ever touched. */
+	uint64_t sent_back_at[THREADS_LIMIT];
+};
+
+struct fs {
+	struct fs_estate *estate;
+	struct client *client;
+	const struct options *options;
+	struct channel *channel;
+	bool kernel_judges; /* it checks the permissions of callers: the mount is root's */
+	uid_t owner;
+	gid_t group;
+
+	struct host host;
 	struct sizing sizing;
 	struct cache cache;
 	struct tables tables;
@@ -31,18 +47,15 @@ struct fs {
 	struct renewal *renewal; /* the first worker's */
 
 	/* Under the lock of the tables. */
-	struct wire_attributes root_attributes;
 	struct wire_space root_space;
-	uint64_t above_root; /* the fold of the permissions on the server's way to the root */
-	uint64_t attributes_above_root; /* and that of the attributes */
-	uint64_t stale_at;              /* when a call was last answered with ESTALE */
+	uint64_t stale_at; /* when a call was last answered with ESTALE */
 	int64_t survey_debt;
 	atomic_uint surveys;
 	_Atomic uint64_t expired_at; /* the latest of any node */
-	uint64_t *sent_back_at;      /* by thread; see access.c */
 	struct list awaiting_resizes;
 	unsigned resizes;
 	bool stopping;
+	struct list inherited; /* see takeover.c */
 };
 
 /* Workers are alike. Each has a queue, and answers whatever request it completes. */
@@ -64,6 +77,6 @@ static inline struct lock *open_lock(struct fs *fs, const struct node *node)
 static inline bool bypasses_page_cache(const struct fs *fs, bool drive)
 {
 	if (fs->options->cache == CACHE_AUTO)
-		return drive && fs->maps_direct_io;
+		return drive && fs->estate->maps_direct_io;
 	return fs->options->cache == CACHE_NONE;
 }

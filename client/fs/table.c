@@ -1,16 +1,20 @@
 /*
  * The file grows by segments, which are cut into slabs. A slab holds records of one size, and its
  * memory goes back to the system with the last of them. A number is a serial and a place.
+ * Only the serial, each slab's record size and each record's number say what the table holds.
  */
 #include "client/fs/table.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#define HEAD_SIZE (64 * KIB) /* the largest page */
 #define SLAB_SIZE (32 * KIB)
 #define SLAB_PLACES 1024 /* so a record has 32 bytes at least */
 #define SEGMENT_SLABS 128
@@ -46,18 +50,40 @@ static unsigned capacity_of(const struct slab *slab)
 	return (SLAB_SIZE - sizeof(*slab->memory)) / slab->size;
 }
 
-int table_init(struct table *table, const char *name, size_t local_size)
+static off_t offset_of(unsigned slab)
 {
-	*table = (struct table){ memfd_create(name, MFD_CLOEXEC), local_size };
+	return (off_t)(HEAD_SIZE + slab * SLAB_SIZE);
+}
+
+static void *map(const struct table *table, off_t offset, size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, table->fd, offset);
+
+	return memory == MAP_FAILED ? NULL : memory;
+}
+
+static int attach(struct table *table, int fd, size_t local_size)
+{
+	*table = (struct table){ fd, local_size };
 	list_init(&table->empty);
 	for (size_t i = 0; i < ARRAY_SIZE(table->with_room); i++)
 		list_init(&table->with_room[i]);
+	if (fd < 0)
+		return -errno;
 	table->segments = calloc(PLACES / SLAB_PLACES / SEGMENT_SLABS, sizeof(struct slab *));
+	table->serial = map(table, 0, HEAD_SIZE);
+	return table->segments && table->serial ? 0 : -ENOMEM;
+}
+
+int table_init(struct table *table, const char *name, size_t local_size)
+{
+	int error = attach(table, memfd_create(name, MFD_CLOEXEC), local_size);
+
 	/* The file handles of an earlier mount must find nothing here. */
-	return table->fd < 0 || !table->segments ||
-			       getentropy(&table->serial, sizeof(table->serial))
-		       ? -errno
-		       : 0;
+	if (!error &&
+	    (ftruncate(table->fd, HEAD_SIZE) || getentropy(table->serial, sizeof(*table->serial))))
+		return -errno;
+	return error;
 }
 
 void table_destroy(struct table *table)
@@ -68,24 +94,25 @@ void table_destroy(struct table *table)
 		munmap(table->segments[i]->memory, SEGMENT_SIZE);
 		free(table->segments[i]);
 	}
+	if (table->serial)
+		munmap(table->serial, HEAD_SIZE);
 	if (table->segments)
 		close(table->fd);
 	free(table->segments);
 }
 
-static void add_segment(struct table *table)
+static bool add_segment(struct table *table, bool grow)
 {
 	unsigned first = table->segment_count * SEGMENT_SLABS;
 	struct slab *slabs =
 		first * SLAB_PLACES < PLACES ? calloc(SEGMENT_SLABS, sizeof(*slabs)) : NULL;
-	char *memory = MAP_FAILED;
+	char *memory = NULL;
 
-	if (slabs && !ftruncate(table->fd, (off_t)(first * SLAB_SIZE + SEGMENT_SIZE)))
-		memory = mmap(NULL, SEGMENT_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, table->fd,
-			      (off_t)(first * SLAB_SIZE));
-	if (memory == MAP_FAILED) {
+	if (slabs && !(grow && ftruncate(table->fd, offset_of(first + SEGMENT_SLABS))))
+		memory = map(table, offset_of(first), SEGMENT_SIZE);
+	if (!memory) {
 		free(slabs);
-		return;
+		return false;
 	}
 	for (unsigned i = 0; i < SEGMENT_SLABS; i++) {
 		slabs[i].memory = (void *)(memory + i * SLAB_SIZE);
@@ -93,6 +120,53 @@ static void add_segment(struct table *table)
 		list_append(&table->empty, &slabs[i].entry);
 	}
 	table->segments[table->segment_count++] = slabs;
+	return true;
+}
+
+static int adopt_slab(struct table *table, struct slab *slab)
+{
+	uint64_t size = 0;
+
+	/* A look through the mapping would give an empty slab a page. */
+	if (pread(table->fd, &size, sizeof(size), offset_of(slab->first_place / SLAB_PLACES)) < 0)
+		return -errno;
+	if (!size)
+		return 0;
+	slab->locals = calloc(SLAB_SIZE / size, table->local_size);
+	if (!slab->locals)
+		return -ENOMEM;
+	slab->size = size;
+	slab->touched = capacity_of(slab);
+	for (unsigned i = slab->touched; i--;) {
+		struct record *record = record_at(slab, i);
+
+		if (record->number) {
+			slab->used++;
+		} else {
+			record->next_free = slab->first_free;
+			slab->first_free = i + 1;
+		}
+	}
+	table->count += slab->used;
+	list_remove(&slab->entry);
+	if (slab->first_free)
+		list_append(&table->with_room[size / TABLE_RECORD_STEP], &slab->entry);
+	return 0;
+}
+
+int table_adopt(struct table *table, int fd, size_t local_size)
+{
+	int error = attach(table, fd, local_size);
+	struct stat status;
+
+	if (error || fstat(fd, &status))
+		return error ?: -errno;
+	while (!error && offset_of(table->segment_count * SEGMENT_SLABS) < status.st_size) {
+		error = add_segment(table, false) ? 0 : -ENOMEM;
+		for (unsigned i = 0; i < SEGMENT_SLABS && !error; i++)
+			error = adopt_slab(table, &table->segments[table->segment_count - 1][i]);
+	}
+	return error;
 }
 
 static struct slab *start_slab(struct table *table, unsigned size)
@@ -100,7 +174,7 @@ static struct slab *start_slab(struct table *table, unsigned size)
 	struct slab *slab;
 
 	if (list_empty(&table->empty))
-		add_segment(table);
+		add_segment(table, true);
 	slab = list_first(&table->empty, struct slab, entry);
 	if (!slab || !(slab->locals = malloc(SLAB_SIZE / size * table->local_size)))
 		return NULL;
@@ -128,10 +202,11 @@ void *table_add(struct table *table, size_t size)
 	table->count++;
 
 	/* Numbers below PLACES are left to the caller. */
-	table->serial += (table->serial + 1) << PLACE_BITS ? 1 : 2;
+	*table->serial += (*table->serial + 1) << PLACE_BITS ? 1 : 2;
 	memset(record, 0, size);
-	record->number = table->serial << PLACE_BITS | place;
-	record->generation = table->serial >> (64 - PLACE_BITS);
+	atomic_signal_fence(memory_order_seq_cst); /* a numbered record has no remains of another */
+	record->number = *table->serial << PLACE_BITS | place;
+	record->generation = *table->serial >> (64 - PLACE_BITS);
 	memset(table_local(table, record), 0, table->local_size);
 	return record;
 }

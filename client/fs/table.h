@@ -1,6 +1,6 @@
 /*
  * Records that the kernel knows by number. They hold no pointers and lie in a memory file, so that
- * another process could take them over. No number is given out twice, and a record never moves.
+ * another process can take them over. No number is given out twice, and a record never moves.
  *
  * Each record has a "local" beside it: zeroed memory of this process, for what can be built again.
  * The caller locks, except to get at a record that cannot be removed meanwhile.
@@ -22,7 +22,8 @@ struct record {
 struct table {
 	int fd;
 	size_t local_size;
-	uint64_t serial, count;
+	uint64_t *serial; /* at the head of the file */
+	uint64_t count;
 	struct slab **segments;
 	unsigned segment_count;
 	struct list empty, with_room[TABLE_RECORD_MAX / TABLE_RECORD_STEP + 1]; /* by record size */
@@ -30,6 +31,8 @@ struct table {
 
 /* Destroy it even if this fails. */
 int table_init(struct table *table, const char *name, size_t local_size);
+/* Likewise, with the file of a table whose process has ended, wherever it was. */
+int table_adopt(struct table *table, int fd, size_t local_size);
 void table_destroy(struct table *table);
 
 /* A record of @size bytes, zeroed after its head; or NULL. */
@@ -41,3 +44,9 @@ void *table_find(const struct table *table, uint64_t number);
 void *table_local(const struct table *table, const struct record *record);
 /* The record after the place of @number, whether that still exists or not. 0 gives the first. */
 void *table_next(const struct table *table, uint64_t number);
+
+/* The body may remove the record. */
+#define table_for_each(each, table, type)                                                 \
+	for (uint64_t each##_number = 0, each##_more = 1; each##_more; each##_more = 0)   \
+		for (typeof(type) *(each); ((each) = table_next(table, each##_number)) && \
+					   (each##_number = (each)->record.number);)

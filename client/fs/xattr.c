@@ -138,7 +138,7 @@ void fs_getxattr(struct fs_worker *worker, const struct caller *caller, struct n
 	ssize_t known;
 
 	if (name && !strcmp(name, REPORT_TOKEN)) {
-		reply_value(fs, caller, size, fs->token, sizeof(fs->token));
+		reply_value(fs, caller, size, fs->estate->token, sizeof(fs->estate->token));
 		return;
 	}
 	/* EOPNOTSUPP ends the questions of ls, but would fail the kernel's check of an ACL. */

@@ -52,7 +52,7 @@ void device_close(struct device *device)
 static void forget(struct tables *tables, const struct fuse_forget_one *nodes, unsigned count)
 {
 	for (unsigned i = 0; i < count; i++)
-		node_release(tables, node_find(tables, nodes[i].nodeid), nodes[i].nlookup);
+		node_forget(tables, node_find(tables, nodes[i].nodeid), nodes[i].nlookup);
 }
 
 /* Each of these starts with the number of its handle. */
@@ -78,8 +78,8 @@ void channel_dispatch(struct fs_worker *worker, const struct fuse_in_header *req
 	case FUSE_LOOKUP:
 		return fs_lookup(worker, &caller, node, body);
 	case FUSE_FORGET:
-		return node_release(&fs->tables, node,
-				    ((const struct fuse_forget_in *)body)->nlookup);
+		return node_forget(&fs->tables, node,
+				   ((const struct fuse_forget_in *)body)->nlookup);
 	case FUSE_BATCH_FORGET:
 		return forget(&fs->tables, (const void *)(batch + 1), batch->count);
 	case FUSE_GETATTR:

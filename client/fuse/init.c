@@ -82,7 +82,7 @@ static int answer_init(struct device *device, struct fs *fs)
 	}
 	flags = wanted_flags(fs) &
 		(offer->flags | (uint64_t)((const uint32_t *)offer)[INIT_IN_FLAGS2] << 32);
-	fs->maps_direct_io = flags & DIRECT_IO_ALLOW_MMAP;
+	fs->estate->maps_direct_io = flags & DIRECT_IO_ALLOW_MMAP;
 	reply.out = (struct fuse_init_out){
 		.major = FUSE_KERNEL_VERSION,
 		.minor = PROTOCOL_MINOR,

@@ -19,6 +19,7 @@
 
 struct mount {
 	struct fs fs;
+	struct fs_estate estate;
 	struct device device;
 	struct fuse_session *session;
 	struct threads threads;
@@ -113,6 +114,7 @@ int mount_run(struct client *client, const char *directory, void (*ready)(void),
 	task_init(&mount->watchdog.task, run_watchdog);
 	task_init(&mount->roused, set_watchdog);
 	mount->threads.main_loop = &mount->loop;
+	mount->fs.estate = &mount->estate;
 	mount->fs.client = client;
 	mount->fs.channel = &mount->device.channel;
 	mount->fs.kernel_judges = !geteuid();

@@ -238,16 +238,25 @@ static void tick(struct task *task)
 				    : clock_next_beat(queue->loop->now, IDLE_TICK));
 }
 
-int queue_connect(struct queue *queue, struct failure *failure)
+int queue_connect_by(struct queue *queue, uint64_t deadline, struct failure *failure)
 {
 	int error = 0;
 
 	for (unsigned i = 0; i < queue->client->route_count && !error; i++) {
-		while (!rail_settled(&queue->rails[i]))
-			loop_turn(queue->loop, NEVER);
+		while (!rail_settled(&queue->rails[i])) {
+			if (queue->loop->now >= deadline)
+				return fail(failure, -ETIMEDOUT, "%s does not answer",
+					    queue->client->routes[i].name);
+			loop_turn(queue->loop, deadline);
+		}
 		error = rail_verdict(&queue->rails[i], failure);
 	}
 	return error;
+}
+
+int queue_connect(struct queue *queue, struct failure *failure)
+{
+	return queue_connect_by(queue, NEVER, failure);
 }
 
 const struct link *queue_link(struct queue *queue, unsigned index)
@@ -269,11 +278,11 @@ static void call_done(struct request *request)
 	*(bool *)request->context = true;
 }
 
-int queue_call(struct queue *queue, struct request *request)
+int queue_call_within(struct queue *queue, struct request *request, uint64_t timeout)
 {
 	bool done = false;
 
-	request->deadline = clock_deadline(clock_now(), queue->client->options.timeout);
+	request->deadline = clock_deadline(clock_now(), timeout);
 	request->done = call_done;
 	request->context = &done;
 	queue_submit(queue, request);
@@ -281,6 +290,11 @@ int queue_call(struct queue *queue, struct request *request)
 		loop_turn(queue->loop, NEVER);
 	request->context = NULL;
 	return request->error;
+}
+
+int queue_call(struct queue *queue, struct request *request)
+{
+	return queue_call_within(queue, request, queue->client->options.timeout);
 }
 
 int queue_create(struct queue **result, struct client *client, struct loop *loop, unsigned depth,

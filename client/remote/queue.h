@@ -51,6 +51,7 @@ struct queue {
 	struct client_counters counters;
 
 	struct rail *rails;
+	bool unattended; /* nobody connects it: requests wait as they do in an outage */
 	unsigned next_rail;
 	uint64_t connections_made;
 	struct list waiting_reads, waiting_others;
@@ -68,6 +69,7 @@ void queue_destroy(struct queue *queue);
 
 /* Turns the loop until each rail has connected or failed once. The first one must connect. */
 int queue_connect(struct queue *queue, struct failure *failure);
+int queue_connect_by(struct queue *queue, uint64_t deadline, struct failure *failure);
 
 /* The link that the rail with this @index has at present, or NULL. */
 const struct link *queue_link(struct queue *queue, unsigned index);
@@ -78,6 +80,7 @@ void queue_submit(struct queue *queue, struct request *request);
 
 /* Submits with the client's timeout, and turns the loop until the request is done. */
 int queue_call(struct queue *queue, struct request *request);
+int queue_call_within(struct queue *queue, struct request *request, uint64_t timeout);
 
 /* The same for all paths in one export. */
 uint64_t queue_lane(const char *path);

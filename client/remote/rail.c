@@ -141,6 +141,20 @@ static void vouch_for_route(struct rail *rail, struct connection *connection)
 				     &connection->instance, &connection->outages);
 }
 
+/* Until now, the route has had the state that the client began with. */
+static void start_unattended(struct rail *rail)
+{
+	const struct connection *best = rail_connection(rail, 0);
+	struct route *route = rail->route;
+	enum route_state state = route->state;
+	enum link_kind kind = (enum link_kind)state;
+
+	rail->started = true;
+	if (state < ROUTE_DOWN && (!best || best->kind > kind))
+		client_connection_lost(rail->queue->client, route, kind, route->outages,
+				       rail->connections[kind].cause.text);
+}
+
 bool rail_tick(struct rail *rail)
 {
 	struct connection *tcp = &rail->connections[LINK_TCP], *best;
@@ -156,6 +170,8 @@ bool rail_tick(struct rail *rail)
 			redial_heard(&rail->route->redials[kind],
 				     rail->connections[kind].link->received_at);
 	}
+	if (rail->queue->unattended && !rail->started && rail_settled(rail))
+		start_unattended(rail);
 	if (is_up(rail, LINK_RDMA))
 		rail->without_rdma_since = 0;
 	else if (!rail->without_rdma_since)

@@ -388,7 +388,8 @@ static struct client *connect_mount(const char *given)
 
 	late_channel = kernel_channel;
 	late_channel.send = send_late;
-	fs = (struct fs){ .channel = &late_channel, .kernel_judges = true };
+	fs = (struct fs){ calloc(1, sizeof(*fs.estate)), .channel = &late_channel,
+			  .kernel_judges = true };
 	options_init(&options);
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		assert_int_equal(options_parse(&options, lists[i], &failure), 0);
@@ -437,6 +438,7 @@ void mount_run(const char *options, void (*start)(void *), uint64_t longest_stal
 	stored_bytes += fs.cache.fills.stored_bytes;
 	scene.faulting = false;
 	fs_destroy(&fs);
+	free(fs.estate);
 	fs.worker_count = 0;
 	client_destroy(client);
 	host_stop();

@@ -78,16 +78,16 @@ TEST(when_numbers_come_round_the_generation_differs)
 	struct record first, *second;
 
 	assert_int_equal(table_init(&table, "test", 1), 0);
-	table.serial = 7;
+	*table.serial = 7;
 	first = *(struct record *)table_add(&table, 32);
 	table_remove(&table, table_find(&table, first.number));
-	table.serial = 7 + (1ULL << 34);
+	*table.serial = 7 + (1ULL << 34);
 	second = table_add(&table, 32);
 	assert_int_equal(second->number, first.number);
 	assert_int_not_equal(second->generation, first.generation);
 
 	table_remove(&table, second);
-	table.serial = (1ULL << 34) - 1;
+	*table.serial = (1ULL << 34) - 1;
 	assert_true(((struct record *)table_add(&table, 32))->number > 1);
 	table_destroy(&table);
 }
