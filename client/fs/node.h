@@ -23,9 +23,10 @@ struct node {
 	bool drive;
 
 	/* Under the lock of the tables, although the atomic ones may be read without. */
-	bool current : 1;  /* it is what its name leads to */
-	bool outdated : 1; /* the server has shown another version */
-	bool refused : 1;  /* an open was sent back for that, to look the name up again */
+	bool current : 1;      /* it is what its name leads to */
+	bool outdated : 1;     /* the server has shown another version */
+	bool refused : 1;      /* an open was sent back for that, to look the name up again */
+	bool name_expired : 1; /* the kernel has been made to look it up again */
 	bool has_xattrs : 1, has_acl : 1;
 	bool resizing : 1;
 	bool expiring : 1;       /* its permissions have changed, and the kernel may not know */

@@ -278,6 +278,11 @@ static void mend_and_grant(struct call *base)
 	grant_in_place(base);
 }
 
+static void check_in_place(struct call *call)
+{
+	access_check(call, node_parent(&call->fs->tables, call->node), mend_and_grant);
+}
+
 static void check_changed(struct call *base)
 {
 	struct open_call *call = (struct open_call *)base;
@@ -301,8 +306,8 @@ static void check_changed(struct call *base)
 	lock_drop(open_lock(fs, node));
 	if (look_again)
 		refuse(base);
-	else
-		access_check(base, node_parent(&fs->tables, node), mend_and_grant);
+	else /* the next open by name would not be sent back either */
+		resize_expire_name(base, check_in_place);
 }
 
 static void ask(struct open_call *call);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 
 uid_t caller_user(const struct caller *caller)
@@ -69,6 +70,15 @@ void notify_drop_pages(struct channel *channel, uint64_t node, uint64_t from)
 void notify_expire(struct channel *channel, uint64_t node)
 {
 	notify_drop_pages(channel, node, UINT64_MAX); /* a negative offset leaves the pages */
+}
+
+void notify_expire_name(struct channel *channel, uint64_t parent, const char *name)
+{
+	/* The 1 is FUSE_EXPIRE_ONLY. Before Linux 6.2 that is padding, and the name is dropped. */
+	struct fuse_notify_inval_entry_out out = { parent, strlen(name), 1 };
+	const struct iovec parts[] = { { &out, sizeof(out) }, { (void *)name, out.namelen + 1 } };
+
+	frame(channel, &nobody, FUSE_NOTIFY_INVAL_ENTRY, parts, ARRAY_SIZE(parts));
 }
 
 int notify_store(struct channel *channel, uint64_t node, uint64_t offset, const void *data,

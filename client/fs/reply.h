@@ -50,3 +50,5 @@ void notify_expire(struct channel *channel, uint64_t node);
 void notify_drop_pages(struct channel *channel, uint64_t node, uint64_t from);
 int notify_store(struct channel *channel, uint64_t node, uint64_t offset, const void *data,
 		 size_t size);
+/* Makes the kernel look @name up again. This waits for every lookup and listing in @parent. */
+void notify_expire_name(struct channel *channel, uint64_t parent, const char *name);

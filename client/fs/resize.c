@@ -108,6 +108,14 @@ static void finished(struct task *task)
 	call_resume(container_of(task, struct call, resize.work.finished));
 }
 
+/* It must have been counted in fs->resizes. */
+static void in_pool(struct call *call, void (*job)(struct work *work), call_step *then)
+{
+	call_suspend(call, then);
+	work_init(&call->resize.work, queue_lane(call->path), job, &call->worker->loop, finished);
+	pool_submit(&call->resize.work);
+}
+
 void resize_await(struct call *call, call_step *then)
 {
 	struct fs *fs = call->fs;
@@ -182,10 +190,7 @@ static void step(struct call *call)
 	} else if (move == MOVE_WAIT) {
 		resize_await(call, step);
 	} else if (move == MOVE_RESIZE) {
-		call_suspend(call, step);
-		work_init(&call->resize.work, queue_lane(call->path), run, &call->worker->loop,
-			  finished);
-		pool_submit(&call->resize.work);
+		in_pool(call, run, step);
 	} else {
 		call->resize.then(call);
 	}
@@ -195,6 +200,35 @@ void resize_start(struct call *call, uint64_t size, call_step *then)
 {
 	call->resize = (typeof(call->resize)){ .then = then, .size = size };
 	step(call);
+}
+
+static void expire_name(struct work *work)
+{
+	struct call *call = container_of(work, struct call, resize.work);
+	struct fs *fs = call->fs;
+	struct node *node = call->node;
+
+	notify_expire_name(fs->channel, node->parent, node->name);
+	lock_take(&fs->tables.lock);
+	node->name_expired = true;
+	fs->resizes--;
+	lock_drop(&fs->tables.lock);
+}
+
+void resize_expire_name(struct call *call, call_step *then)
+{
+	struct fs *fs = call->fs;
+	const struct node *node = call->node;
+	bool needed;
+
+	lock_take(&fs->tables.lock);
+	needed = node->name_cached && node->current && !node->name_expired && !fs->stopping;
+	fs->resizes += needed;
+	lock_drop(&fs->tables.lock);
+	if (needed)
+		in_pool(call, expire_name, then);
+	else
+		then(call);
 }
 
 void resizes_finish(struct fs *fs)

@@ -8,6 +8,8 @@
  * without call->resize.done, while an expiry of the node is being confirmed.
  */
 void resize_start(struct call *call, uint64_t size, call_step *then);
+/* Goes on with @then once the name of the call's outdated node no longer leads to it. */
+void resize_expire_name(struct call *call, call_step *then);
 /* Needs the lock of the tables. What a reply may give as the size. */
 uint64_t resize_tellable(const struct node *node);
 /* Goes on with @then when a resize or the stores of the call's node may have ended. */

@@ -243,6 +243,11 @@ static int notify(int code, const struct iovec *parts)
 	inode->users++;
 	if (code == FUSE_NOTIFY_STORE) {
 		notify_store_pages(inode, store->offset, parts[1].iov_base, store->size);
+	} else if (code == FUSE_NOTIFY_INVAL_ENTRY) {
+		struct dentry *dentry = &inode->children[*(char *)parts[1].iov_base - '0'];
+
+		process_await(!dentry->in_lookup);
+		inode->valid_until = dentry->valid_until = 0;
 	} else {
 		expire(inode);
 		if (invalidation->off >= 0)

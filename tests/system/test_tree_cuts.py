@@ -150,3 +150,26 @@ def settled(module_rig, tree, mounts):
 def test_once_it_has_settled_the_shorter_file_can_be_mapped_and_sent(settled, case):
     with opened(settled[case]) as descriptor:
         assert_pattern(case[0](descriptor), "file", END)
+
+
+@pytest.fixture(scope="module")
+def aged(tree):
+    """Files whose names the kernel will keep."""
+    sources = [write_pattern(tree / f"aged{number}", SIZE, label="file") for number in range(4)]
+    let_age(sources[-1])
+    return sources
+
+
+@pytest.mark.parametrize(**CONTAINED)
+@pytest.mark.parametrize("reopened_at", [END, SIZE + 1], ids=["cut", "grown"])
+def test_its_name_gives_a_whole_file_after_an_open_without_one(mounts, aged, reopened_at,
+                                                               contained):
+    source = aged.pop()
+    remote = mounts(attr_timeout=600, contained=contained) / source.name
+    remote.stat()
+    with opened(remote) as earlier:
+        os.truncate(source, reopened_at)
+        with opened(f"/proc/self/fd/{earlier}"):
+            os.truncate(source, END)
+            with opened(remote) as descriptor:
+                assert_pattern(by_mapping(descriptor), "file", END)
