@@ -1,6 +1,7 @@
 remote_library = static_library('remote',
   'remote/client.c',
   'remote/connection.c',
+  'remote/key_file.c',
   'remote/listing.c',
   'remote/options.c',
   'remote/queue.c',

@@ -67,7 +67,8 @@ within a value. A _SIZE_ is bytes, or ends in K, M, G or T, which are powers of
 
 *key*=_FILE_
 	Default: _/etc/penstock/key_ for root, and _$XDG_CONFIG_HOME/penstock/key_
-	for others.
+	for others. A mount reads the file again at SIGHUP, and when its key is
+	refused. It keeps the old key if the new one is unreadable or refused.
 
 *transport*=auto|rdma|tcp
 	*auto*, the default, prefers RDMA and says why when it takes TCP.

@@ -24,7 +24,8 @@ flag.
 
 *key*
 	Optional: a key file that opens this export, beside the server's keys. Its
-	holders see only the exports that have this key.
+	holders see only the exports that have this key. Repeat the line to have
+	an old and a new key.
 
 # EXAMPLE
 

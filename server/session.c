@@ -5,6 +5,7 @@
 
 #include "proto/base/hash.h"
 #include "server/io/job.h"
+#include "server/key_users.h"
 #include "server/stream.h"
 
 #define HANDSHAKE_LIMIT (5 * SECOND)
@@ -187,6 +188,8 @@ static int take_proof(struct session *session, const void *message, size_t size)
 	} else if (auth_prove(&session->transcript, &session->access.key, AUTH_SERVER, &verdict)) {
 		link_set_traffic_class(session->connection, session->hello.traffic_class);
 		meter_session_opened(session);
+		if (!key_users_add(&session->access.key, session->meter.client.text))
+			return -ENOMEM;
 		session->state = SESSION_SERVING;
 		session->worker->server->admitted++;
 	} else {
@@ -324,7 +327,10 @@ void session_close(struct session *session, const char *cause)
 				    address_show_host(&session->connection->remote).text, cause);
 	counter_add(&session->worker->counters.clients_dropped, cause != NULL);
 
-	session->worker->server->admitted -= session->state == SESSION_SERVING;
+	if (session->state == SESSION_SERVING) {
+		session->worker->server->admitted--;
+		key_users_remove(&session->access.key, session->meter.client.text);
+	}
 	session->state = SESSION_CLOSED;
 	link_close(session->connection); /* first: it ends the loan of the slots */
 	session->connection = NULL;

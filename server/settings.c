@@ -34,7 +34,7 @@ const struct setting *const server_settings = flags + COMMAND_LINE_ONLY;
 
 const struct setting export_settings[] = {
 	{ "path", SETTING_TEXT, offsetof(struct wanted_export, path) },
-	{ "key", SETTING_TEXT, offsetof(struct wanted_export, key) },
+	{ "key", SETTING_TEXTS, offsetof(struct wanted_export, keys) },
 	{},
 };
 

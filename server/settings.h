@@ -8,8 +8,9 @@
 #define WORKERS_MAX 64
 
 struct wanted_export {
-	char *name, *path, *key; /* any may be NULL */
-	unsigned line;           /* in the config file; 0 if from the command line */
+	char *name, *path; /* either may be NULL */
+	struct setting_texts keys;
+	unsigned line; /* in the config file; 0 if from the command line */
 };
 
 struct settings {

@@ -10,6 +10,7 @@
 
 #include "proto/base/cpus.h"
 #include "proto/stats/figures.h"
+#include "server/key_users.h"
 #include "server/privileges.h"
 
 static void add_exports(struct figures *figures, const struct server *server,
@@ -89,8 +90,11 @@ static void write_report(struct work *work)
 
 	figures_add(&figures, METRIC_uptime, clock_now() - server->started_at);
 	add_exports(&figures, server, &job->query);
-	if (job->query.access.everything)
+	if (job->query.access.everything) {
 		add_whole_server(&figures, server);
+		key_users_report(&figures, job->query.catalog, &job->query.access.key,
+				 job->session->meter.client.text);
+	}
 	text = figures_encode(&figures, job->request.length);
 	if (text) {
 		job->reply.length = strlen(text);

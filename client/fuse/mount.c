@@ -56,7 +56,15 @@ static void run_watchdog(struct task *task)
 
 static void signalled(struct watch *watch, uint32_t events)
 {
-	loop_stop(&container_of(watch, struct mount, signals)->loop);
+	struct mount *mount = container_of(watch, struct mount, signals);
+	struct signalfd_siginfo arrived;
+
+	while (read(watch->fd, &arrived, sizeof(arrived)) > 0) {
+		if (arrived.ssi_signo == SIGHUP)
+			client_reload_key(mount->fs.client);
+		else
+			loop_stop(&mount->loop);
+	}
 }
 
 static int serve(struct mount *mount, const char *directory, void (*ready)(void),

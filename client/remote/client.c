@@ -47,14 +47,6 @@ static int add_route(struct client *client, const char *text, size_t length,
 	return MIN(count, 0);
 }
 
-static int load_key(struct client *client, struct failure *failure)
-{
-	char path[PATH_MAX];
-
-	key_default_path(path);
-	return key_load(&client->key, client->options.key ?: path, failure);
-}
-
 static int set_up(struct client *client, const char *source, struct failure *failure)
 {
 	const struct setting_texts *rails = &client->options.rails;
@@ -71,7 +63,7 @@ static int set_up(struct client *client, const char *source, struct failure *fai
 	error = add_route(client, source, colon - source, failure);
 	for (unsigned i = 0; i < rails->count && !error; i++)
 		error = add_route(client, rails->items[i], strlen(rails->items[i]), failure);
-	return error ?: load_key(client, failure);
+	return error ?: key_file_open(&client->key_file, client->options.key, failure);
 }
 
 int client_create(struct client **result, const char *source, struct options *options,
@@ -103,10 +95,15 @@ void client_destroy(struct client *client)
 		free(client->routes[i].name);
 	link_memory_destroy(client->memory);
 	options_destroy(&client->options);
-	explicit_bzero(&client->key, sizeof(client->key));
+	key_file_close(client->key_file);
 	free(client->source);
 	free(client->path);
 	free(client);
+}
+
+void client_reload_key(struct client *client)
+{
+	key_file_reload(client->key_file);
 }
 
 int client_register(struct client *client, void *base, size_t size, struct failure *failure)

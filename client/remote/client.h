@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "client/remote/key_file.h"
 #include "client/remote/options.h"
 #include "client/remote/redial.h"
 #include "proto/auth.h"
@@ -47,7 +48,7 @@ struct client {
 	struct options options;
 	char *source; /* as the user gave it */
 	char *path;   /* after HOST:/ */
-	struct key key;
+	struct key_file *key_file;
 	struct link_memory *memory;
 	/* Capabilities without which a server is refused. Set them before making a queue. */
 	uint32_t needs;
@@ -84,6 +85,12 @@ int client_create(struct client **client, const char *source, struct options *op
 		  struct failure *failure);
 /* Its queues must be gone. */
 void client_destroy(struct client *client);
+
+/*
+ * Has the key file read again, and returns at once. Connections then move to a new key, or stay
+ * with the old one if the file is bad or the server refuses it. The log tells which.
+ */
+void client_reload_key(struct client *client);
 
 /* Lets the server write to @base. Returns the region for requests whose buffers lie there. */
 int client_register(struct client *client, void *base, size_t size, struct failure *failure);

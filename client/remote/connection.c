@@ -42,6 +42,7 @@ static void hang_up(struct connection *connection)
 
 	close_link(&connection->link); /* first: it ends the loan of the buffers */
 	connection->state = CONNECTION_DOWN;
+	explicit_bzero(&connection->key, sizeof(connection->key));
 	free(connection->requests);
 	free(connection->free_tags);
 	connection->requests = NULL;
@@ -132,8 +133,8 @@ static int take_challenge(struct connection *connection, const void *message, si
 	if (error || challenge.window < LINK_WINDOW_MIN || challenge.window > link->window ||
 	    !auth_record(&connection->transcript, message, size))
 		return fail(failure, -EPROTO, "it does not speak Penstock's protocol");
-	if (!auth_prove(&connection->transcript, &connection->queue->client->key, AUTH_CLIENT,
-			&proof))
+	key_file_get(connection->queue->client->key_file, &connection->key);
+	if (!auth_prove(&connection->transcript, &connection->key, AUTH_CLIENT, &proof))
 		return fail(failure, -ENOMEM, "OpenSSL cannot compute an HMAC");
 
 	link->window = challenge.window;
@@ -167,10 +168,12 @@ static int take_verdict(struct connection *connection, const void *message, size
 
 	if (wire_decode_proof(message, size, &proof))
 		return fail(failure, -EPROTO, "it does not speak Penstock's protocol");
-	if (proof.verdict == WIRE_WRONG_KEY)
+	if (proof.verdict == WIRE_WRONG_KEY) {
+		key_file_refused(client->key_file, &connection->key);
 		return fail(failure, -EKEYREJECTED,
 			    "the server refused our key; copy its key file here, or name the right "
 			    "one with key=");
+	}
 	if (proof.verdict == WIRE_WRONG_ADDRESS)
 		return fail(failure, -EKEYREJECTED,
 			    "the server does not own that address; behind NAT or a tunnel, start "
@@ -180,7 +183,7 @@ static int take_verdict(struct connection *connection, const void *message, size
 		return fail(failure, -EUSERS,
 			    "the server is at its limit of connections; use fewer threads=, or "
 			    "raise its limit of open files");
-	if (!auth_verify(&connection->transcript, &client->key, AUTH_SERVER, &proof))
+	if (!auth_verify(&connection->transcript, &connection->key, AUTH_SERVER, &proof))
 		return fail(failure, -EKEYREJECTED,
 			    "the server could not prove that it holds our key; check the address");
 	if (client->needs & ~connection->capabilities)
@@ -195,6 +198,7 @@ static int take_verdict(struct connection *connection, const void *message, size
 		return fail(failure, -EXDEV,
 			    "it is a different server; all rails must lead to the same one");
 
+	key_file_accepted(client->key_file, &connection->key);
 	client->hold_time = connection->hold_milliseconds * MILLISECOND;
 	connection->state = CONNECTION_UP;
 	connection->id = ++connection->queue->connections_made;
@@ -502,6 +506,13 @@ static void give_up_dial(struct connection *connection)
 	go_down(connection, -ETIMEDOUT, "no answer");
 }
 
+/* A stream cannot be resumed, so its connection keeps the key that it has. */
+static bool should_change_key(const struct connection *connection)
+{
+	return !connection->carries_stream &&
+	       key_file_has_replaced(connection->queue->client->key_file, &connection->key);
+}
+
 void connection_tick(struct connection *connection)
 {
 	uint64_t now = connection->queue->loop->now, age = now - connection->dialled_at;
@@ -524,6 +535,8 @@ void connection_tick(struct connection *connection)
 		else if (client_has_moved(connection->queue->client, connection->route,
 					  &connection->instance))
 			go_down(connection, -EXDEV, "another rail has reached a different server");
+		else if (should_change_key(connection))
+			go_down(connection, -EKEYEXPIRED, "we have another key now");
 		else
 			watch_server(connection, now);
 	}

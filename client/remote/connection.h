@@ -26,6 +26,7 @@ struct connection {
 	uint64_t id, dialled_at, dial_time;
 	unsigned outages; /* of the route, when this came up */
 	struct auth_transcript transcript;
+	struct key key; /* that it has proved */
 	struct wire_identity instance;
 	uint32_t capabilities, hold_milliseconds; /* as the challenge gave them */
 

@@ -14,6 +14,8 @@
  */
 #define SHORT_OUTAGE (20 * SECOND)
 #define UNANSWERED_TRIES 4
+/* The loss, a refusal of the old key and one of the file's; see key_file.h. */
+#define KEY_EAGER_TRIES 3
 /* What a dying server sent may arrive this long after its first connection broke. */
 #define LAST_WORDS_TIME (500 * MILLISECOND)
 /* Just after a restart, a rail seems to lead elsewhere until the other rails notice. */
@@ -62,6 +64,13 @@ struct connection *rail_connection(struct rail *rail, uint64_t wanted)
 	return NULL;
 }
 
+static bool is_hopeless(const struct rail *rail, const struct connection *connection)
+{
+	if (connection->error == -EKEYREJECTED && rail->started)
+		return rail->attempts[connection->kind].failures > KEY_EAGER_TRIES;
+	return was_refused(connection) && connection->error != -EXDEV;
+}
+
 static void note_failure(struct rail *rail, const struct connection *connection)
 {
 	struct attempts *attempts = &rail->attempts[connection->kind];
@@ -72,7 +81,7 @@ static void note_failure(struct rail *rail, const struct connection *connection)
 	redial_failed(redial, connection->dialled_at);
 	if (++attempts->failures < rail->route->remote_count)
 		pause = 0;
-	else if ((was_refused(connection) && connection->error != -EXDEV) ||
+	else if (is_hopeless(rail, connection) ||
 		 (on_tcp &&
 		  (attempts->failures > RDMA_EAGER_TRIES || connection->error == -ENODEV)))
 		pause = RETRY_LATER;
@@ -81,9 +90,9 @@ static void note_failure(struct rail *rail, const struct connection *connection)
 	if (attempts->failures > 1 || !rail->started)
 		attempts->address = (attempts->address + 1) % rail->route->remote_count;
 
-	if (rail->started && was_refused(connection) &&
-	    (connection->error != -EXDEV ||
-	     redial_outage(redial, rail->queue->loop->now) > MISMATCH_TIME))
+	if (rail->started && (is_hopeless(rail, connection) ||
+			      (connection->error == -EXDEV &&
+			       redial_outage(redial, rail->queue->loop->now) > MISMATCH_TIME)))
 		log_unless_repeated("%s: cannot reconnect: %s", rail->route->name,
 				    connection->cause.text);
 	if (rail->started && on_tcp && attempts->failures > 1)

@@ -29,8 +29,21 @@ const struct percentile percentiles[] = {
 	{ "p99.9", 0.999 },
 };
 
+static void destroy_keys(struct figures *figures)
+{
+	struct key_row *row = figures->keys, *next;
+
+	HASH_CLEAR(hh, figures->keys);
+	for (; row; row = next) {
+		next = row->hh.next;
+		free(row->addresses);
+		free(row);
+	}
+}
+
 void figures_destroy(struct figures *figures)
 {
+	destroy_keys(figures);
 	for (enum group_index group = 0; group < GROUP_COUNT; group++) {
 		struct row *row = figures->rows[group], *next;
 
@@ -82,6 +95,32 @@ struct row *figures_add_row(struct figures *figures, enum group_index group, con
 	}
 	sums_add(&row->sums, sums);
 	return row;
+}
+
+struct key_row *figures_add_key(struct figures *figures, const char *path, bool escaped)
+{
+	struct key_row *fresh = calloc(1, sizeof(*fresh)), *known;
+
+	if (!fresh)
+		return NULL;
+	text_escape(fresh->path, sizeof(fresh->path), path, escaped);
+	HASH_FIND_STR(figures->keys, fresh->path, known);
+	if (known) {
+		free(fresh);
+		return NULL;
+	}
+	HASH_ADD_STR(figures->keys, path, fresh);
+	return fresh;
+}
+
+void key_row_list(struct key_row *row, const char *address)
+{
+	void *grown = reallocarray(row->addresses, row->address_count + 1, sizeof(*row->addresses));
+
+	if (!grown)
+		return;
+	row->addresses = grown;
+	text_escape(row->addresses[row->address_count++], sizeof(*row->addresses), address, true);
 }
 
 static int busier_first(const struct row *one, const struct row *other)

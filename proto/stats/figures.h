@@ -10,6 +10,7 @@
 #include "proto/stats/tally.h"
 
 #define FIGURES_NAME_SIZE ESCAPED_SIZE(TALLY_NAME_SIZE)
+#define FIGURES_ADDRESS_SIZE 80
 
 enum unit {
 	UNIT_COUNT,
@@ -68,6 +69,15 @@ struct row {
 	UT_hash_handle hh;
 };
 
+/* One of a server's key files, and who is connected with it now. */
+struct key_row {
+	char path[FIGURES_NAME_SIZE];
+	uint64_t connections, hosts;
+	char (*addresses)[FIGURES_ADDRESS_SIZE]; /* of those hosts, or of the first few */
+	unsigned address_count;
+	UT_hash_handle hh;
+};
+
 /* Starts as all zeros. */
 struct figures {
 	bool of_mount;
@@ -76,6 +86,7 @@ struct figures {
 	bool known[METRIC_COUNT];
 	struct sums served;
 	struct row *rows[GROUP_COUNT];
+	struct key_row *keys;
 };
 
 void figures_destroy(struct figures *figures);
@@ -88,6 +99,9 @@ struct row *figures_add_row(struct figures *figures, enum group_index group, con
 /* The row of @figures that stands for the same thing as @like, or NULL. */
 struct row *figures_find_row(const struct figures *figures, enum group_index group,
 			     const struct row *like);
+/* A new row. NULL if @path has one already, or memory is out. */
+struct key_row *figures_add_key(struct figures *figures, const char *path, bool escaped);
+void key_row_list(struct key_row *row, const char *address);
 /* The busiest first. Rails keep their order. */
 void figures_sort(struct figures *figures);
 

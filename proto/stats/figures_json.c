@@ -4,6 +4,8 @@
 #include "proto/stats/figures.h"
 
 #define LATENCY_KEY "latency_nanoseconds"
+/* Keys and their addresses are small, so a report that is cut keeps more of them. */
+#define KEYS_PER_ROW 16ULL
 
 static json_object *put(json_object *object, const char *key, json_object *value)
 {
@@ -59,6 +61,26 @@ static json_object *encode_row(const struct row *row, enum group_index group)
 	return object;
 }
 
+/* Returns how many keys were left out. */
+static unsigned put_keys(json_object *document, const struct key_row *keys, uint64_t most)
+{
+	json_object *list = put(document, "keys", json_object_new_array());
+
+	for (const struct key_row *row = keys; row && json_object_array_length(list) < most;
+	     row = row->hh.next) {
+		json_object *object = json_object_new_object(), *addresses;
+
+		put(object, "path", json_object_new_string(row->path));
+		put_number(object, "connections", row->connections);
+		put_number(object, "hosts", row->hosts);
+		addresses = put(object, "addresses", json_object_new_array());
+		for (unsigned i = 0; i < MIN(row->address_count, most); i++)
+			json_object_array_add(addresses, json_object_new_string(row->addresses[i]));
+		json_object_array_add(list, object);
+	}
+	return HASH_COUNT(keys) - json_object_array_length(list);
+}
+
 static char *encode(const struct figures *figures, unsigned most_rows)
 {
 	json_object *document = json_object_new_object(), *counters = json_object_new_object();
@@ -87,6 +109,8 @@ static char *encode(const struct figures *figures, unsigned most_rows)
 				left_out++;
 		}
 	}
+	if (figures->keys)
+		left_out += put_keys(document, figures->keys, KEYS_PER_ROW * most_rows);
 	if (left_out)
 		put_number(document, metrics[METRIC_rows_left_out].key, left_out);
 	text = json_object_to_json_string_ext(document, JSON_C_TO_STRING_NOSLASHESCAPE);
@@ -97,11 +121,13 @@ static char *encode(const struct figures *figures, unsigned most_rows)
 
 char *figures_encode(struct figures *figures, size_t limit)
 {
-	unsigned most_rows = 0;
+	unsigned most_rows = HASH_COUNT(figures->keys);
 
 	figures_sort(figures);
 	for (enum group_index group = 0; group < GROUP_COUNT; group++)
 		most_rows = MAX(most_rows, HASH_COUNT(figures->rows[group]));
+	for (const struct key_row *row = figures->keys; row; row = row->hh.next)
+		most_rows = MAX(most_rows, row->address_count);
 	for (;; most_rows /= 2) {
 		char *text = encode(figures, most_rows);
 
@@ -171,10 +197,28 @@ static void decode_row(struct figures *figures, enum group_index group, json_obj
 	}
 }
 
+static void decode_key(struct figures *figures, json_object *object)
+{
+	struct key_row *row = figures_add_key(figures, get_text(object, "path"), true);
+	json_object *addresses = get(object, "addresses", json_type_array);
+
+	if (!row)
+		return;
+	row->connections = get_number(object, "connections");
+	row->hosts = get_number(object, "hosts");
+	for (size_t i = 0; i < length_of(addresses); i++) {
+		json_object *address = json_object_array_get_idx(addresses, i);
+
+		if (json_object_is_type(address, json_type_string))
+			key_row_list(row, json_object_get_string(address));
+	}
+}
+
 bool figures_decode(struct figures *figures, const char *text)
 {
 	json_object *document = json_tokener_parse(text);
 	json_object *counters = get(document, "counters", json_type_object);
+	json_object *keys = get(document, "keys", json_type_array);
 
 	figures->of_mount = !strcmp(get_text(document, "role"), "mount");
 	GET_TEXT(figures, version, document);
@@ -194,6 +238,8 @@ bool figures_decode(struct figures *figures, const char *text)
 		for (size_t i = 0; i < length_of(list); i++)
 			decode_row(figures, group, json_object_array_get_idx(list, i));
 	}
+	for (size_t i = 0; i < length_of(keys); i++)
+		decode_key(figures, json_object_array_get_idx(keys, i));
 	json_object_put(document);
 	return counters;
 }

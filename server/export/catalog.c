@@ -18,8 +18,46 @@ struct catalog *catalog_hold(struct catalog *catalog)
 	return catalog;
 }
 
+static int keyring_add(struct keyring *ring, const char *path, struct failure *failure)
+{
+	unsigned place = ring->count++;
+
+	ring->paths[place] = strdup(path);
+	if (!ring->paths[place])
+		return fail(failure, -ENOMEM, "out of memory");
+	return key_load(&ring->keys[place], path, failure);
+}
+
+static void keyring_destroy(struct keyring *ring)
+{
+	for (unsigned i = 0; i < ring->count; i++)
+		free(ring->paths[i]);
+}
+
+static bool keyring_has(const struct keyring *ring, const struct key *key)
+{
+	for (unsigned i = 0; i < ring->count; i++) {
+		if (key_equal(&ring->keys[i], key))
+			return true;
+	}
+	return false;
+}
+
+static bool keyring_admit(const struct keyring *ring, const struct auth_transcript *transcript,
+			  const struct wire_proof *proof, struct key *found)
+{
+	for (unsigned i = 0; i < ring->count; i++) {
+		if (auth_verify(transcript, &ring->keys[i], AUTH_CLIENT, proof)) {
+			*found = ring->keys[i];
+			return true;
+		}
+	}
+	return false;
+}
+
 static void destroy_export(struct export *export)
 {
+	keyring_destroy(&export->keys);
 	stream_release(export->stream);
 	free(export->name);
 	free(export->path);
@@ -40,6 +78,7 @@ void catalog_release(struct catalog *catalog)
 		next = export->by_name.next;
 		destroy_export(export);
 	}
+	keyring_destroy(&catalog->keys);
 	free(catalog);
 }
 
@@ -158,11 +197,10 @@ static int fill_export(struct export *export, const struct wanted_export *wanted
 		return fail(failure, -ENOMEM, "out of memory");
 	export->id = hash64(0, export->name, strlen(export->name) + 1);
 	export->id = hash64(export->id, export->path, strlen(export->path));
-	export->has_key = wanted->key;
 
 	error = check_name(catalog, export, wanted->line, failure);
-	if (!error && wanted->key)
-		error = key_load(&export->key, wanted->key, failure);
+	for (unsigned i = 0; i < wanted->keys.count && !error; i++)
+		error = keyring_add(&export->keys, wanted->keys.items[i], failure);
 	if (error)
 		return error;
 	earlier = unchanged(export, previous);
@@ -194,11 +232,6 @@ static int add_export(struct catalog *catalog, const struct wanted_export *wante
 	return 0;
 }
 
-static int add_key(struct catalog *catalog, const char *path, struct failure *failure)
-{
-	return key_load(&catalog->keys[catalog->key_count++], path, failure);
-}
-
 static int add_default_key(struct catalog *catalog, bool may_create, struct failure *failure)
 {
 	char path[PATH_MAX];
@@ -215,7 +248,7 @@ static int add_default_key(struct catalog *catalog, bool may_create, struct fail
 		log_line("made the key %s; copy it to each client, as in: scp -p %s CLIENT:%s",
 			 path, path, path);
 	}
-	return add_key(catalog, path, failure);
+	return keyring_add(&catalog->keys, path, failure);
 }
 
 static int fill(struct catalog *catalog, const struct settings *settings,
@@ -230,7 +263,7 @@ static int fill(struct catalog *catalog, const struct settings *settings,
 	}
 	for (unsigned i = 0; i < settings->keys.count && !error; i++) {
 		line = settings->key_lines[i];
-		error = add_key(catalog, settings->keys.items[i], failure);
+		error = keyring_add(&catalog->keys, settings->keys.items[i], failure);
 	}
 	if (error && line)
 		failure_set(failure, "%s:%u: %s", settings->config, line, failure->text);
@@ -267,26 +300,19 @@ int catalog_create(struct catalog **result, const struct settings *settings,
 bool catalog_admit(const struct catalog *catalog, const struct auth_transcript *transcript,
 		   const struct wire_proof *proof, struct access *access)
 {
-	for (unsigned i = 0; i < catalog->key_count; i++) {
-		if (auth_verify(transcript, &catalog->keys[i], AUTH_CLIENT, proof)) {
-			*access = (struct access){ catalog->keys[i], true };
-			return true;
-		}
-	}
+	access->everything = keyring_admit(&catalog->keys, transcript, proof, &access->key);
+	if (access->everything)
+		return true;
 	catalog_for_each(export, catalog) {
-		if (export->has_key && auth_verify(transcript, &export->key, AUTH_CLIENT, proof)) {
-			*access = (struct access){ export->key, false };
+		if (keyring_admit(&export->keys, transcript, proof, &access->key))
 			return true;
-		}
 	}
 	return false;
 }
 
 bool catalog_readmit(const struct catalog *catalog, struct access *access)
 {
-	access->everything = false;
-	for (unsigned i = 0; i < catalog->key_count; i++)
-		access->everything |= key_equal(&catalog->keys[i], &access->key);
+	access->everything = keyring_has(&catalog->keys, &access->key);
 	catalog_for_each(export, catalog) {
 		if (export_opens_to(export, access))
 			return true;
@@ -296,7 +322,7 @@ bool catalog_readmit(const struct catalog *catalog, struct access *access)
 
 bool export_opens_to(const struct export *export, const struct access *access)
 {
-	return access->everything || (export->has_key && key_equal(&export->key, &access->key));
+	return access->everything || keyring_has(&export->keys, &access->key);
 }
 
 const struct export *catalog_find(const struct catalog *catalog, const struct access *access,

@@ -18,6 +18,12 @@ enum export_kind {
 	EXPORT_STREAM
 };
 
+struct keyring {
+	struct key keys[SETTING_TEXTS_MAX];
+	char *paths[SETTING_TEXTS_MAX];
+	unsigned count;
+};
+
 struct export
 {
 	char *name;
@@ -25,8 +31,7 @@ struct export
 	uint64_t id;       /* of the name and the path: the same in any catalog */
 	char *mount_point; /* the one in fstab that it lies on, or NULL */
 	struct stream *stream;
-	bool has_key;
-	struct key key;
+	struct keyring keys;
 	UT_hash_handle by_name, by_id;
 
 	/* The only fields that change. */
@@ -38,8 +43,7 @@ struct export
 struct catalog {
 	atomic_uint references;
 	struct export *exports, *exports_by_id;
-	struct key keys[SETTING_TEXTS_MAX];
-	unsigned key_count;
+	struct keyring keys;
 	bool has_default_key;
 };
 

@@ -163,7 +163,7 @@ def test_nvme_drives_that_swap_names_in_a_restart_are_stale(rig, drives):
 def test_a_server_that_returns_with_another_key_is_reported_once_and_waited_for(
         rig, network, image):
     server = network.serve(image, rig=rig, key=rig.new_key())
-    mount = network.mount(server, transport=TRANSPORT, **SMALL)
+    mount = network.mount(server, transport=TRANSPORT, key=rig.new_key(like=server.key), **SMALL)
     reader = Reader(rig, seeking, mount / "image", PAUSE)
     wait_for_progress([reader])
     right = server.key.read_text()

@@ -88,6 +88,26 @@ TEST(a_report_that_is_too_large_keeps_the_busiest_rows)
 	figures_destroy(&received);
 }
 
+TEST(a_key_keeps_its_counts_when_its_addresses_do_not_fit)
+{
+	struct figures sent = {}, received = {};
+	struct key_row *row = figures_add_key(&sent, "old\n", false);
+	char *text;
+
+	assert_null(figures_add_key(&sent, "old\n", false));
+	for (; row->hosts < 5000; row->hosts++)
+		key_row_list(row, "10.0.0.1\033");
+	text = figures_encode(&sent, 16 * KIB);
+	assert_true(figures_decode(&received, text));
+	assert_string_equal(received.keys->path, "old\\x0a");
+	assert_int_equal(received.keys->hosts, 5000);
+	assert_in_range(received.keys->address_count, 100, 4999);
+	assert_string_equal(received.keys->addresses[0], "10.0.0.1\\x1b");
+	free(text);
+	figures_destroy(&sent);
+	figures_destroy(&received);
+}
+
 TEST(a_hostile_report_is_refused_or_made_harmless)
 {
 	static const char *const refused[] = { "", "[]", "null", "{}", "{\"counters\":7}", "{\"c" };
@@ -96,12 +116,14 @@ TEST(a_hostile_report_is_refused_or_made_harmless)
 	for (size_t i = 0; i < ARRAY_SIZE(refused); i++)
 		assert_false(figures_decode(&figures, refused[i]));
 	assert_true(figures_decode(
-		&figures, "{\"counters\":{\"reads\":-1,\"errors\":\"9\",\"\\u001b\":1},\"version\":"
-			  "\"\\u001b\","
-			  "\"served\":[],\"rails\":{},\"files\":[null,7],\"exports\":["
-			  "{\"name\":\"\\n\xff\",\"bytes\":1,\"transport\":\"\\u009b\\u009b\"},"
-			  "{\"name\":\"\\\\x0a\xff\",\"bytes\":2,\"pid\":5,\"latency_nanoseconds\":"
-			  "{\"buckets\":[7,[],[18446744073709551615,1],[null,{}]]}}]}"));
+		&figures,
+		"{\"counters\":{\"reads\":-1,\"errors\":\"9\",\"\\u001b\":1},\"version\":"
+		"\"\\u001b\","
+		"\"keys\":[null,{\"addresses\":7},{\"path\":\"a\",\"addresses\":[null,7]}],"
+		"\"served\":[],\"rails\":{},\"files\":[null,7],\"exports\":["
+		"{\"name\":\"\\n\xff\",\"bytes\":1,\"transport\":\"\\u009b\\u009b\"},"
+		"{\"name\":\"\\\\x0a\xff\",\"bytes\":2,\"pid\":5,\"latency_nanoseconds\":"
+		"{\"buckets\":[7,[],[18446744073709551615,1],[null,{}]]}}]}"));
 	assert_int_equal(figures.values[METRIC_reads], 0);
 	assert_false(figures.known[METRIC_errors]);
 	assert_string_equal(figures.version, "\\x1b");

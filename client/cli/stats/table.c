@@ -4,6 +4,7 @@
 #include "client/cli/stats/stats.h"
 
 #define LINE_WIDTH 79
+#define ADDRESSES_SHOWN 4
 #define ROW_FORMAT "%7s %6s %6s %6s %5s %4s %6s %6s %6s  "
 
 struct cell {
@@ -145,6 +146,27 @@ static void print_group(const struct table *table, enum group_index group,
 	free(lines);
 }
 
+static void print_keys(FILE *output, const struct key_row *keys, unsigned most_rows)
+{
+	unsigned count = HASH_COUNT(keys);
+
+	if (!count)
+		return;
+	fputs("\n  hosts connections  keys", output);
+	if (count > most_rows)
+		fprintf(output, ", %u of %u", most_rows, count);
+	fputc('\n', output);
+	for (const struct key_row *row = keys; row && most_rows--; row = row->hh.next) {
+		unsigned shown = MIN(row->address_count, ADDRESSES_SHOWN);
+
+		fprintf(output, "%7" PRIu64 " %11" PRIu64 "  %s", row->hosts, row->connections,
+			row->path);
+		for (unsigned i = 0; i < shown; i++)
+			fprintf(output, "%s %s", i ? "," : ":", row->addresses[i]);
+		fputs(shown && row->hosts > shown ? ", ...\n" : "\n", output);
+	}
+}
+
 static void print_summary(const struct table *table, const struct figures *now,
 			  const struct figures *before, const struct line *served)
 {
@@ -214,5 +236,6 @@ void table_print(FILE *output, const struct figures *now, const struct figures *
 	print_line(&table, &served);
 	for (enum group_index group = 0; group < GROUP_COUNT; group++)
 		print_group(&table, group, now, before, most_rows);
+	print_keys(output, now->keys, most_rows);
 	print_metrics(output, now);
 }

@@ -207,8 +207,8 @@ class Rig:
         assert mount.stats()["transport"] == (expect or asked or TRANSPORT), mount.log()
         return mount
 
-    def stats(self, path, **how):
-        result = self.run("penstock", "stats", path, "--json", **how)
+    def stats(self, path, *options, **how):
+        result = self.run("penstock", "stats", path, *options, "--json", **how)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
