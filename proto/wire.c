@@ -14,6 +14,7 @@
 #define KNOWN_FLAGS (2 * WIRE_UNSENT - 1)
 /* These say that the fields of a capability follow, so that decoding needs no context. */
 #define PERMISSIONS_FOLLOW 0x80000000U /* among the flags of attributes */
+#define PLACE_FOLLOWS 0x8000           /* in the length of an entry's name */
 #define DIGESTS_FOLLOW 0x80            /* in the body byte of a reply */
 #define PATH_ATTRIBUTES_FOLLOW 0x40    /* likewise */
 
@@ -301,13 +302,20 @@ static void code_reply(struct cursor *cursor, struct wire_reply *reply)
 
 static void code_entry(struct cursor *cursor, struct wire_entry *entry)
 {
-	uint16_t name_length = cursor->writing ? entry->name_length : 0;
+	uint16_t name_length =
+		cursor->writing ? entry->name_length | (entry->place ? PLACE_FOLLOWS : 0) : 0;
 
 	code_attributes(cursor, &entry->attributes);
 	code_integer(cursor, name_length);
-	if (!cursor->writing)
-		entry->name_length = name_length;
-	code_text(cursor, &entry->name, name_length);
+	if (!cursor->writing) {
+		entry->name_length = name_length & ~PLACE_FOLLOWS;
+		entry->place = 0;
+	}
+	code_text(cursor, &entry->name, entry->name_length);
+	if (name_length & PLACE_FOLLOWS) {
+		code_integer(cursor, entry->place);
+		cursor->bad |= entry->place < WIRE_PLACE_MIN || (entry->place & WIRE_CURSOR_BIT);
+	}
 }
 
 static void code_xattr(struct cursor *cursor, struct wire_xattr *xattr)
@@ -379,6 +387,8 @@ uint32_t wire_request_needs(const struct wire_request *request)
 		needs |= WIRE_CAN_MEASURE;
 	if ((request->flags & WIRE_LOCAL) && request->operation == WIRE_LIST)
 		needs |= WIRE_CAN_KEEP;
+	if ((request->flags & WIRE_PLACES) && request->operation == WIRE_LIST)
+		needs |= WIRE_CAN_RESUME;
 	return needs;
 }
 

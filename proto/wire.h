@@ -23,7 +23,9 @@
 #define WIRE_REQUEST_SIZE 48 /* without the path */
 #define WIRE_REPLY_MAX 160
 #define WIRE_HANDSHAKE_MAX 96
-#define WIRE_ENTRY_MAX (114 + WIRE_NAME_MAX)
+#define WIRE_ENTRY_MAX (122 + WIRE_NAME_MAX)
+#define WIRE_PLACE_MIN 3                    /* which leaves a mount the offsets of "." and ".." */
+#define WIRE_CURSOR_BIT (UINT64_C(1) << 63) /* in no place */
 #define WIRE_NONCE_SIZE 32
 #define WIRE_PROOF_SIZE 32
 #define WIRE_RENEW_MAX 64
@@ -39,9 +41,11 @@ enum wire_capability {
 	WIRE_CAN_XATTRS = 1 << 2,  /* WIRE_XATTRS, WIRE_HAS_*, and modes that no ACL has narrowed */
 	WIRE_CAN_MEASURE = 1 << 3, /* WIRE_ZEROS, WIRE_UNSENT */
 	WIRE_CAN_KEEP = 1 << 4,    /* path_attributes, the version of a listing, WIRE_LOCAL */
+	WIRE_CAN_RESUME = 1 << 5,  /* WIRE_PLACES */
 };
-#define WIRE_CAPABILITIES \
-	(WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS | WIRE_CAN_MEASURE | WIRE_CAN_KEEP)
+#define WIRE_CAPABILITIES                                                                      \
+	(WIRE_CAN_VOUCH | WIRE_CAN_HOLD | WIRE_CAN_XATTRS | WIRE_CAN_MEASURE | WIRE_CAN_KEEP | \
+	 WIRE_CAN_RESUME)
 
 enum wire_operation {
 	WIRE_PING = 1,
@@ -70,6 +74,7 @@ enum wire_request_flag {
 	WIRE_STREAMS = 1 << 5, /* the sender can read streams, so show them */
 	WIRE_NAMES = 1 << 6,   /* LIST need describe only directories */
 	WIRE_WHOLE = 1 << 7,   /* OPEN takes any type, and brings all of a file or nothing */
+	WIRE_PLACES = 1 << 7,  /* LIST gives each name a place, and may start after one */
 	WIRE_WALK = 1 << 8,    /* fill in the reply's path_permissions and path_attributes */
 	/*
 	 * With WIRE_SAME_FILE: a file that the server has open need not be at the path any more.
@@ -118,7 +123,7 @@ struct wire_request {
 	uint8_t operation;
 	uint16_t flags, tag;
 	struct wire_identity identity;
-	uint64_t offset;     /* LIST: the cursor */
+	uint64_t offset;     /* LIST: the cursor, or a place */
 	uint32_t length;     /* the most data that the reply may bring */
 	uint32_t remote_key; /* RDMA: where that data goes */
 	uint64_t remote_address;
@@ -158,6 +163,7 @@ struct wire_entry {
 	struct wire_attributes attributes;
 	const char *name;
 	size_t name_length;
+	uint64_t place; /* or 0 */
 };
 
 /* One extended attribute in the data of an XATTRS reply. */
@@ -231,6 +237,12 @@ uint32_t wire_request_needs(const struct wire_request *request);
 bool wire_name_valid(const char *name, size_t length);
 /* Whether an extended attribute of this name is served: user.*, trusted.* and the two ACLs. */
 bool wire_xattr_served(const char *name, size_t length);
+
+/* Whether a LIST goes on with a directory that the server has open. */
+static inline bool wire_has_cursor(const struct wire_request *request)
+{
+	return request->offset & (request->flags & WIRE_PLACES ? WIRE_CURSOR_BIT : UINT64_MAX);
+}
 
 /* How much of a range belongs to its first read. */
 static inline uint64_t wire_first_piece(uint64_t offset, uint64_t length)

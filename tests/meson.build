@@ -39,6 +39,7 @@ unit_tests = {
     link_args: '-Wl,--wrap=memlock_limit,--wrap=getpagesize',
   ),
   'options': remote,
+  'order': server,
   'watchdog': mount,
   'plan': mount,
   'prefetch': declare_dependency(dependencies: mount,

@@ -1,7 +1,7 @@
 /*
- * OPENDIR and READDIRPLUS. Each open directory keeps the names that it has fetched, so that its
- * offsets are plain indexes that stay valid, whatever happens to the directory or the server. Where
- * a listing is kept, and the server shows the directory unchanged, the open shares that instead.
+ * OPENDIR and READDIRPLUS. An offset is the server's place of a name, from which it can always go
+ * on. So an open directory needs nothing but its handle's record, and its listing only saves
+ * requests. Where one is kept, and the server shows the directory unchanged, the open shares that.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -17,50 +17,87 @@
 /* The first is small, since many a directory is opened only to open something in it. */
 #define FIRST_FETCH (64 * KIB)
 #define LATER_FETCH (256 * KIB)
-#define DOT_ENTRIES 2
+#define DOT_ENTRIES (WIRE_PLACE_MIN - 1)
 /* A walker looks each subdirectory up, which costs what describing this many names does. */
 #define NAMES_PER_SUBDIRECTORY 32
 
+/* A handle's local. The kernel sends one READDIRPLUS at a time, so only the holders need a lock. */
 struct directory {
-	struct shared_listing *shared; /* NULL until it is read */
-	bool recalled;                 /* another open has fetched that */
+	struct listing_holder names, report;
+	bool recalled; /* another open has fetched the names */
 	enum listing_detail detail;
 	bool begun; /* so that offset 0 means rewinddir() */
 	uint64_t opened_at;
-	bool unchecked;     /* opened without the server, so its first listing has to show: */
-	uint64_t judged_by; /* the permissions that the kernel held then */
-	char *report;       /* under the lock of the tables */
+	size_t index; /* at which the last reply began */
 };
 
 struct list_call {
 	struct call call;
 	enum listing_detail detail;
-	struct directory *directory; /* pinned by a READDIRPLUS, as are these two of it */
-	size_t size, index;
+	struct handle *handle; /* pinned by a READDIRPLUS, as is its local */
+	struct directory *directory;
+	size_t size;
+	uint64_t offset;
 };
 
-static struct directory *directory_of(const struct fs *fs, const struct handle *handle)
+/* NULL without memory. */
+static struct directory *directory_of(struct fs *fs, const struct handle *handle)
 {
-	return *handle_local(&fs->tables, handle);
+	void **local = handle_local(&fs->tables, handle);
+	struct directory *directory;
+
+	lock_take(&fs->tables.lock);
+	directory = *local = *local ?: calloc(1, sizeof(*directory));
+	lock_drop(&fs->tables.lock);
+	return directory;
 }
 
-static void forget_names(struct fs *fs, struct directory *directory)
+/* With a reference, or NULL. None is held while waiting, so that the limit counts all that lasts.
+ */
+static struct shared_listing *take(struct fs *fs, const struct listing_holder *holder)
+{
+	struct shared_listing *shared;
+
+	lock_take(&fs->tables.lock);
+	shared = holder->shared;
+	if (shared)
+		shared->references++;
+	lock_drop(&fs->tables.lock);
+	return shared;
+}
+
+/* Leaves @shared, which may be NULL, with @holder, and ends the caller's reference. */
+static void leave(struct fs *fs, struct listing_holder *holder, struct shared_listing *shared)
 {
 	lock_take(&fs->tables.lock);
-	shared_listing_release(directory->shared);
+	kept_hold(&fs->tables.kept, holder, shared);
+	shared_listing_release(shared);
 	lock_drop(&fs->tables.lock);
-	directory->shared = NULL;
-	directory->recalled = false;
+}
+
+static void release(struct fs *fs, struct shared_listing *shared)
+{
+	lock_take(&fs->tables.lock);
+	shared_listing_release(shared);
+	lock_drop(&fs->tables.lock);
 }
 
 void fs_close_directory(struct fs *fs, struct handle *handle)
 {
-	struct directory *directory = directory_of(fs, handle);
+	struct directory *directory = *handle_local(&fs->tables, handle);
 
-	forget_names(fs, directory);
-	free(directory->report);
+	if (directory) {
+		leave(fs, &directory->names, NULL);
+		leave(fs, &directory->report, NULL);
+	}
 	free(directory);
 	handle_destroy(&fs->tables, handle);
+}
+
+/* The place whose following names @call wants, or 0 for the first. */
+static uint64_t place_of(const struct list_call *call)
+{
+	return call->offset > DOT_ENTRIES ? call->offset : 0;
 }
 
 static void fetch(struct list_call *call, uint64_t cursor, call_step *next)
@@ -68,26 +105,52 @@ static void fetch(struct list_call *call, uint64_t cursor, call_step *next)
 	struct request *request = &call->call.request;
 
 	*request = request_about(call->call.node, WIRE_LIST, call->call.path);
-	request->flags |= call->detail == DETAIL_NAMES ? WIRE_NAMES : 0;
+	request->flags |= WIRE_PLACES | (call->detail == DETAIL_NAMES ? WIRE_NAMES : 0);
 	request->flags |= call->directory ? 0 : walk_flag(call->call.fs);
-	request->offset = cursor;
+	request->offset = cursor ?: place_of(call);
 	request->length = cursor ? LATER_FETCH : FIRST_FETCH;
 	call_send(&call->call, next);
 }
 
-static int absorb(struct directory *directory, const struct call *call)
+/* The listing that @call continues, with a reference. It grows only while it may come to be kept.
+ */
+static struct shared_listing *take_growing(struct directory *directory, const struct call *call)
 {
-	const struct request *request = &call->request;
+	struct tables *tables = &call->fs->tables;
+	struct shared_listing *shared;
+
+	lock_take(&tables->lock);
+	shared = directory->names.shared;
+	if (shared && call->request.offset && shared->listing.cursor == call->request.offset &&
+	    !shared->from && shared->listing.of_one_version &&
+	    shared->listing.size + LATER_FETCH < tables->kept.limit / 4 * 3)
+		shared->references++;
+	else
+		shared = NULL;
+	lock_drop(&tables->lock);
+	return shared;
+}
+
+/* Gives a listing with the names that @call has fetched, and a reference even after a failure. */
+static int absorb(struct directory *directory, const struct list_call *call,
+		  struct shared_listing **result)
+{
+	const struct request *request = &call->call.request;
+	struct shared_listing *shared = take_growing(directory, &call->call);
 	int error;
 
-	if (!directory->shared)
-		directory->shared =
-			shared_listing_create(request->submitted_at, request->flags & WIRE_NAMES);
-	if (!directory->shared)
+	if (!shared &&
+	    (shared = shared_listing_create(request->submitted_at, request->flags & WIRE_NAMES))) {
+		shared->from = place_of(call);
+		directory->recalled = false;
+		directory->index = 0;
+	}
+	*result = shared;
+	if (!shared)
 		return -ENOMEM;
-	error = listing_absorb(&directory->shared->listing, request, request->submitted_at);
+	error = listing_absorb(&shared->listing, request, request->submitted_at);
 	if (!error)
-		recall_keep(call->fs, call->node, directory->shared);
+		recall_keep(call->call.fs, call->call.node, shared);
 	return error;
 }
 
@@ -102,43 +165,42 @@ static struct shared_listing *kept_for(const struct call *call)
 }
 
 /* If it has been dropped since the check, the first READDIRPLUS fetches the names. */
-static void share_kept(struct directory *directory, const struct call *call)
+static int take_first_names(struct directory *directory, const struct list_call *first)
 {
-	struct tables *tables = &call->fs->tables;
+	struct fs *fs = first->call.fs;
+	struct shared_listing *shared;
+	int error = 0;
 
-	lock_take(&tables->lock);
-	directory->shared = kept_for(call);
-	directory->recalled = directory->shared;
-	if (directory->recalled) {
-		directory->shared->references++;
-		kept_touch(&tables->kept, directory->shared);
+	directory->detail = first->detail;
+	directory->opened_at = first->call.request.submitted_at;
+	if (first->call.request.operation == WIRE_LIST) {
+		error = absorb(directory, first, &shared);
+		leave(fs, &directory->names, shared);
+	} else {
+		directory->recalled = true;
+		lock_take(&fs->tables.lock);
+		kept_hold(&fs->tables.kept, &directory->names, kept_for(&first->call));
+		lock_drop(&fs->tables.lock);
 	}
-	lock_drop(&tables->lock);
+	return error;
 }
 
 /* @first is the call that has checked the directory, or NULL. */
 static void grant(struct fs *fs, const struct caller *caller, struct node *node,
 		  const struct list_call *first)
 {
-	struct directory *directory = calloc(1, sizeof(*directory));
-	struct handle *handle =
-		directory ? handle_create(&fs->tables, node, caller->unique, NEVER) : NULL;
+	struct handle *handle = handle_create(&fs->tables, node, caller->unique, NEVER);
 	struct fuse_open_out out = { handle ? handle->record.number : 0 };
 	int error = handle ? 0 : -ENOMEM;
 
-	if (handle)
-		*handle_local(&fs->tables, handle) = directory;
 	if (handle && first) {
-		directory->detail = first->detail;
-		directory->opened_at = first->call.request.submitted_at;
-		if (first->call.request.operation == WIRE_LIST)
-			error = absorb(directory, &first->call);
-		else
-			share_kept(directory, &first->call);
+		struct directory *directory = directory_of(fs, handle);
+
+		error = directory ? take_first_names(directory, first) : -ENOMEM;
 	} else if (handle) {
 		lock_take(&fs->tables.lock);
-		directory->unchecked = access_flag(fs) && *fs->tables.root_path;
-		directory->judged_by = access_is_fresh(fs, node, caller) ? node->permissions : 0;
+		handle->unchecked = access_flag(fs) && *fs->tables.root_path;
+		handle->judged_by = access_is_fresh(fs, node, caller) ? node->permissions : 0;
 		lock_drop(&fs->tables.lock);
 	}
 	out.open_flags = fs->options->immutable ? FOPEN_CACHE_DIR | FOPEN_KEEP_CACHE : 0;
@@ -148,8 +210,6 @@ static void grant(struct fs *fs, const struct caller *caller, struct node *node,
 	}
 	if (handle)
 		fs_close_directory(fs, handle);
-	else
-		free(directory);
 	reply_error(fs->channel, caller, error);
 }
 
@@ -294,25 +354,27 @@ static void describe_entry(struct list_call *call, struct fuse_entry_out *entry,
 	}
 }
 
-/* Returns the entry's size, or 0 if it does not fit. */
-static size_t add_entry(struct list_call *call, size_t index, struct fuse_direntplus *out,
-			size_t room)
+/* Counts from ".". Returns the entry's size, or 0 if it does not fit. */
+static size_t add_entry(struct list_call *call, const struct listing *listing, size_t index,
+			struct fuse_direntplus *out, size_t room)
 {
 	const struct node *node = call->call.node;
 	const struct node *dot =
 		index && node->parent ? node_parent(&call->call.fs->tables, node) : node;
-	struct wire_entry listed = { { .inode = dot->inode, .mode = S_IFDIR }, "..", index + 1 };
-	uint64_t fetched_at = index < DOT_ENTRIES ? 0
-						  : listing_entry(&call->directory->shared->listing,
-								  index - DOT_ENTRIES, &listed);
+	struct wire_entry listed = {
+		{ .inode = dot->inode, .mode = S_IFDIR }, "..", index + 1, index + 1
+	};
+	uint64_t fetched_at =
+		index < DOT_ENTRIES ? 0 : listing_entry(listing, index - DOT_ENTRIES, &listed);
 	size_t size = FUSE_DIRENT_ALIGN(FUSE_NAME_OFFSET_DIRENTPLUS + listed.name_length);
 	char name[WIRE_NAME_MAX + 1];
 
 	if (size > room)
 		return 0;
 	memset(out, 0, size);
-	out->dirent = (struct fuse_dirent){ listed.attributes.inode, index + 1, listed.name_length,
-					    (listed.attributes.mode & S_IFMT) >> 12 };
+	out->dirent =
+		(struct fuse_dirent){ listed.attributes.inode, listed.place, listed.name_length,
+				      (listed.attributes.mode & S_IFMT) >> 12 };
 	memcpy(out->dirent.name, listed.name, listed.name_length);
 	*(char *)mempcpy(name, listed.name, listed.name_length) = '\0';
 	if (index >= DOT_ENTRIES)
@@ -320,24 +382,18 @@ static size_t add_entry(struct list_call *call, size_t index, struct fuse_dirent
 	return size;
 }
 
-static void listed(struct call *call);
-
-static void read_on(struct list_call *call)
+/* Answers from the directory's index on, and ends the reference to @shared. */
+static void reply_names(struct list_call *call, struct shared_listing *shared)
 {
-	const struct shared_listing *shared = call->directory->shared;
-	const struct listing *listing = shared ? &shared->listing : NULL;
+	struct directory *directory = call->directory;
+	size_t index = place_of(call) ? DOT_ENTRIES + directory->index : call->offset;
+	char *buffer = malloc(call->size);
 	size_t used = 0, added = 1;
-	char *buffer;
 
-	if (!listing || !listing_suffices(listing, MAX(call->index, DOT_ENTRIES) - DOT_ENTRIES)) {
-		fetch(call, listing ? listing->cursor : 0, listed);
-		return;
-	}
-	buffer = malloc(call->size);
-	for (size_t i = call->index; buffer && added && i < DOT_ENTRIES + listing->count;
-	     i++, used += added)
-		added = add_entry(call, i, (struct fuse_direntplus *)(buffer + used),
-				  call->size - used);
+	for (; buffer && added && index < DOT_ENTRIES + shared->listing.count; used += added)
+		added = add_entry(call, &shared->listing, index++,
+				  (struct fuse_direntplus *)(buffer + used), call->size - used);
+	leave(call->call.fs, &directory->names, shared);
 	if (buffer)
 		call_reply(&call->call, buffer, used);
 	else
@@ -345,42 +401,89 @@ static void read_on(struct list_call *call)
 	free(buffer);
 }
 
-static void listed(struct call *call)
-{
-	struct directory *directory = ((struct list_call *)call)->directory;
-	const struct request *request = &call->request;
-	int error = -ESTALE;
+static void listed(struct call *call);
 
-	directory->unchecked &=
-		request->error || request->reply.attributes.permissions != directory->judged_by;
-	if (request->error || !directory->unchecked)
-		error = absorb(directory, call);
-	if (error)
-		call_fail(call, error);
-	else
-		read_on((struct list_call *)call);
+/* Ends the reference to @shared, which may be NULL. */
+static void read_on(struct list_call *call, struct shared_listing *shared)
+{
+	struct directory *directory = call->directory;
+	uint64_t place = place_of(call), cursor = 0;
+
+	if (shared && shared->from == place)
+		directory->index = 0;
+	if (shared &&
+	    (shared->from == place || listing_seek(&shared->listing, place, &directory->index))) {
+		if (listing_suffices(&shared->listing, directory->index)) {
+			reply_names(call, shared);
+			return;
+		}
+		cursor = shared->listing.cursor;
+	}
+	leave(call->call.fs, &directory->names, shared);
+	fetch(call, cursor, listed);
 }
 
-/* The kernel sends one at a time for an open directory, so a listing that grows needs no lock. */
+static void listed(struct call *call)
+{
+	struct list_call *list = (struct list_call *)call;
+	const struct request *request = &call->request;
+	struct shared_listing *shared = NULL;
+	int error = request->error;
+
+	if (error == -ECURSORLOST && (request->offset & WIRE_CURSOR_BIT)) {
+		fetch(list, 0, listed);
+		return;
+	}
+	if (!error && list->handle->unchecked) {
+		if (request->reply.attributes.permissions == list->handle->judged_by)
+			list->handle->unchecked = false;
+		else
+			error = -ESTALE;
+	}
+	error = error ?: absorb(list->directory, list, &shared);
+	if (!error) {
+		read_on(list, shared);
+		return;
+	}
+	release(call->fs, shared);
+	call_fail(call, error == -ECURSORLOST ? -EIO : error);
+}
+
 void fs_readdirplus(struct fs_worker *worker, const struct caller *caller, struct handle *handle,
 		    const struct fuse_read_in *in)
 {
 	struct fs *fs = worker->fs;
 	struct directory *directory = directory_of(fs, handle);
-	struct list_call *call = call_create(worker, caller, sizeof(*call),
-					     node_find(&fs->tables, handle->node), NULL);
+	struct list_call *call;
 
+	if (!directory || (in->offset & WIRE_CURSOR_BIT)) {
+		reply_error(fs->channel, caller, directory ? -EINVAL : -ENOMEM);
+		return;
+	}
+	call = call_create(worker, caller, sizeof(*call), node_find(&fs->tables, handle->node),
+			   NULL);
 	if (!call)
 		return;
 	if (!in->offset && (directory->begun ||
 			    caller->arrived_at > directory->opened_at + fs->options->attr_timeout))
-		forget_names(fs, directory);
+		leave(fs, &directory->names, NULL);
 	directory->begun = true;
+	call->handle = handle;
 	call->directory = directory;
 	call->detail = directory->detail;
 	call->size = in->size;
-	call->index = MIN(in->offset, DOT_ENTRIES + LISTING_ENTRIES_MAX);
-	read_on(call);
+	call->offset = in->offset;
+	read_on(call, take(fs, &directory->names));
+}
+
+static struct shared_listing *take_snapshot(struct fs *fs, const struct caller *caller,
+					    const char *token)
+{
+	struct shared_listing *snapshot = shared_listing_create(0, false);
+
+	if (snapshot && (snapshot->report = report_create(fs, caller, token)))
+		snapshot->listing.size = strlen(snapshot->report);
+	return snapshot;
 }
 
 /* The first page takes a snapshot of the report, and the others come from it. */
@@ -389,12 +492,12 @@ void fs_ioctl(struct fs_worker *worker, const struct caller *caller, struct hand
 {
 	const struct report_page *asked = (const void *)(in + 1);
 	struct fs *fs = worker->fs;
+	struct shared_listing *snapshot = NULL;
 	struct directory *directory;
 	struct {
 		struct fuse_ioctl_out head;
 		struct report_page page;
 	} out = {};
-	char *fresh;
 
 	if (in->cmd != REPORT_IOCTL || !(in->flags & FUSE_IOCTL_DIR) ||
 	    in->in_size != sizeof(*asked)) {
@@ -402,17 +505,16 @@ void fs_ioctl(struct fs_worker *worker, const struct caller *caller, struct hand
 		return;
 	}
 	directory = directory_of(fs, handle);
-	out.page.offset = asked->offset;
-	fresh = asked->offset ? NULL : report_create(fs, caller, asked->text);
-
-	lock_take(&fs->tables.lock);
-	if (!asked->offset) {
-		free(directory->report);
-		directory->report = fresh;
+	if (directory)
+		snapshot = asked->offset ? take(fs, &directory->report)
+					 : take_snapshot(fs, caller, asked->text);
+	if (!snapshot) {
+		reply_error(fs->channel, caller, asked->offset ? -ESTALE : -ENOMEM);
+		return;
 	}
-	if (directory->report && asked->offset < strlen(directory->report))
-		strncpy(out.page.text, directory->report + asked->offset,
-			sizeof(out.page.text) - 1);
-	lock_drop(&fs->tables.lock);
+	out.page.offset = asked->offset;
+	if (asked->offset < snapshot->listing.size)
+		strncpy(out.page.text, snapshot->report + asked->offset, sizeof(out.page.text) - 1);
+	leave(fs, &directory->report, snapshot);
 	reply_data(fs->channel, caller, &out, sizeof(out));
 }

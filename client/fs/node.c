@@ -336,6 +336,7 @@ static int start_index(struct tables *tables, const char *root_path)
 {
 	lock_init(&tables->lock, LOCK_TABLES);
 	list_init(&tables->kept.by_use);
+	tables->kept.limit = KEPT_LISTINGS_SIZE;
 	tables->root_path = strdup(root_path);
 	tables->bucket_count = MAX(FIRST_BUCKETS, 2 * tables->nodes.count);
 	tables->buckets = calloc(tables->bucket_count, sizeof(*tables->buckets));

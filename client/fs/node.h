@@ -97,6 +97,8 @@ struct handle {
 	uint64_t drop;      /* the node's, if its open dropped the pages */
 	_Atomic uid_t user; /* who has read it first, for the report */
 	bool presumed;      /* to be read from the start, through the page cache */
+	bool unchecked;     /* a directory opened without the server: its first names must show */
+	uint64_t judged_by; /* these permissions, which the kernel held then */
 };
 
 struct tables {

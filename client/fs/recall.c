@@ -106,7 +106,7 @@ void recall_keep(struct fs *fs, const struct node *node, struct shared_listing *
 	struct listing *listing = &shared->listing;
 	struct known_directory *known;
 
-	if (!listing->complete || !listing->of_one_version || listing->size > KEPT_LISTINGS_SIZE ||
+	if (shared->from || !listing->complete || !listing->of_one_version ||
 	    listing_index(listing))
 		return;
 	lock_take(&fs->tables.lock);

@@ -14,6 +14,7 @@ struct report_page {
 };
 
 #define REPORT_SIZE_MAX (1 << 20)
+/* After ESTALE, start again: the text that the first page began is gone. */
 #define REPORT_IOCTL _IOWR(0xb9, 0x74, struct report_page)
 /* The root, opened with this, does not wait for the server. */
 #define REPORT_OPEN_FLAG O_DSYNC

@@ -82,7 +82,7 @@ static void fetch(struct survey *survey)
 	struct call *call = &survey->call;
 
 	call->request = request_about(call->node, WIRE_LIST, call->path);
-	call->request.flags |= WIRE_LOCAL;
+	call->request.flags |= WIRE_LOCAL | WIRE_PLACES;
 	call->request.offset = survey->shared->listing.cursor;
 	call->request.length = FETCH_SIZE;
 	call_send_now(call, fetched);

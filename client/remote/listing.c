@@ -20,6 +20,7 @@ struct listing_chunk {
 struct listed {
 	const struct listing_chunk *chunk;
 	size_t offset;
+	uint64_t place;
 };
 
 struct listed_name {
@@ -93,14 +94,16 @@ static int add(struct listing *listing, const struct wire_entry *entry, struct l
 	return 0;
 }
 
-static int add_all(struct listing *listing, const struct listing_chunk *chunk)
+static int add_all(struct listing *listing, const struct listing_chunk *chunk, bool placed)
 {
 	struct wire_entry entry;
 
 	for (size_t offset = 0; offset < chunk->size;) {
 		int size = wire_decode_entry(chunk->bytes + offset, chunk->size - offset, &entry);
-		int error =
-			size < 0 ? -EIO : add(listing, &entry, (struct listed){ chunk, offset });
+		int error = size < 0 || (placed && !entry.place)
+				    ? -EIO
+				    : add(listing, &entry,
+					  (struct listed){ chunk, offset, entry.place });
 
 		if (error)
 			return error;
@@ -135,7 +138,7 @@ int listing_absorb(struct listing *listing, const struct request *request, uint6
 	*chunk = (struct listing_chunk){ listing->chunks, fetched_at, request->received };
 	memcpy(chunk->bytes, request->buffer, chunk->size);
 
-	error = add_all(listing, chunk);
+	error = add_all(listing, chunk, request->flags & WIRE_PLACES);
 	if (error || listing->count == before) {
 		listing->count = before;
 		free(chunk);
@@ -150,6 +153,21 @@ int listing_absorb(struct listing *listing, const struct request *request, uint6
 		listing->complete = !listing->cursor;
 	}
 	return error;
+}
+
+bool listing_seek(const struct listing *listing, uint64_t place, size_t *index)
+{
+	size_t hint = *index && *index <= listing->count ? *index - 1 : 0;
+
+	for (size_t i = 0; i < listing->count; i++) {
+		size_t each = hint + i - (hint + i < listing->count ? 0 : listing->count);
+
+		if (listing->entries[each].place == place) {
+			*index = each + 1;
+			return true;
+		}
+	}
+	return false;
 }
 
 bool listing_suffices(const struct listing *listing, size_t index)

@@ -36,6 +36,9 @@ int listing_absorb(struct listing *listing, const struct request *request, uint6
 /* Whether the entry at @index, or the end, can be handed out without another request. */
 bool listing_suffices(const struct listing *listing, size_t index);
 
+/* Finds the index that follows @place, soonest if that is *@index or a little more. */
+bool listing_seek(const struct listing *listing, uint64_t place, size_t *index);
+
 /* The entry's name lasts as long as the listing. Returns when it was fetched. */
 uint64_t listing_entry(const struct listing *listing, size_t index, struct wire_entry *entry);
 

@@ -1,7 +1,6 @@
 /* Fills LIST replies, and keeps the cursors of unfinished listings. */
 #include "server/export/listing.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -10,18 +9,23 @@
 #include "proto/base/clock.h"
 #include "proto/base/list.h"
 #include "server/export/fd_path.h"
+#include "server/export/order.h"
 #include "server/export/path.h"
+
+/* Of the sorted names of all parked cursors. */
+#define PARKED_SIZE_MAX (192 * MIB)
 
 struct cursor {
 	struct list entry;
 	uint64_t token, export_id, parked_at;
-	DIR *directory;
+	struct order order;
 	struct description description;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list parked = { &parked, &parked }; /* oldest first */
 static unsigned parked_count, parked_limit;
+static size_t parked_size;
 
 void listings_init(unsigned cursor_limit)
 {
@@ -30,8 +34,15 @@ void listings_init(unsigned cursor_limit)
 
 static void destroy(struct cursor *cursor)
 {
-	closedir(cursor->directory);
+	order_close(&cursor->order);
 	free(cursor);
+}
+
+static void take_out(struct cursor *cursor)
+{
+	list_remove(&cursor->entry);
+	parked_count--;
+	parked_size -= cursor->order.sorted.size;
 }
 
 void listings_expire(uint64_t before)
@@ -42,12 +53,11 @@ void listings_expire(uint64_t before)
 		pthread_mutex_lock(&lock);
 		/* NOLINTNEXTLINE(*unix.Malloc): a freed cursor has left the list */
 		cursor = list_first(&parked, struct cursor, entry);
-		if (cursor && (cursor->parked_at < before || parked_count > parked_limit)) {
-			list_remove(&cursor->entry);
-			parked_count--;
-		} else {
+		if (cursor && (cursor->parked_at < before || parked_count > parked_limit ||
+			       parked_size > PARKED_SIZE_MAX))
+			take_out(cursor);
+		else
 			cursor = NULL;
-		}
 		pthread_mutex_unlock(&lock);
 		if (cursor)
 			destroy(cursor);
@@ -57,15 +67,16 @@ void listings_expire(uint64_t before)
 /* The token is random, so that one from before a restart finds nothing. */
 static uint64_t park(struct cursor *cursor)
 {
-	uint64_t token = 0;
+	uint64_t token;
 
-	while (!token)
-		arc4random_buf(&token, sizeof(token));
+	arc4random_buf(&token, sizeof(token));
+	token |= WIRE_CURSOR_BIT;
 	cursor->token = token;
 	cursor->parked_at = clock_now();
 	pthread_mutex_lock(&lock);
 	list_append(&parked, &cursor->entry);
 	parked_count++;
+	parked_size += cursor->order.sorted.size;
 	pthread_mutex_unlock(&lock);
 	listings_expire(0);
 	return token;
@@ -80,10 +91,8 @@ static struct cursor *unpark(uint64_t token, uint64_t export_id)
 		if (cursor->token == token && cursor->export_id == export_id)
 			found = cursor;
 	}
-	if (found) {
-		list_remove(&found->entry);
-		parked_count--;
-	}
+	if (found)
+		take_out(found);
 	pthread_mutex_unlock(&lock);
 	return found;
 }
@@ -107,63 +116,50 @@ static bool has_version(const struct description *directory)
 	       !(directory->status.stx_attributes & STATX_ATTR_ENCRYPTED);
 }
 
-static bool is_wanted(const struct query *query, DIR *directory, const struct dirent *found)
+static bool is_wanted(const struct query *query, int directory, const struct found_name *found)
 {
 	unsigned flags = query->request->flags;
 
-	if ((flags & WIRE_NAMES) && found->d_type != DT_DIR && found->d_type != DT_UNKNOWN)
+	if ((flags & WIRE_NAMES) && found->type != DT_DIR && found->type != DT_UNKNOWN)
 		return false;
-	return !(flags & WIRE_LOCAL) || path_stays_on_mount(dirfd(directory), found->d_name);
+	return !(flags & WIRE_LOCAL) || path_stays_on_mount(directory, found->name);
 }
 
-static void append_found(struct query *query, struct cursor *cursor, const struct dirent *found)
+static void append_found(struct query *query, struct cursor *cursor, const struct found_name *found)
 {
-	struct wire_entry entry;
-	bool wanted;
-	int error = 0;
+	int directory = dirfd(cursor->order.directory), error = 0;
+	bool wanted = is_wanted(query, directory, found);
+	struct wire_entry entry = { .place = found->place };
 
-	if (!wire_name_valid(found->d_name, strlen(found->d_name)))
-		return;
-	wanted = is_wanted(query, cursor->directory, found);
 	if (wanted)
-		error = describe_entry(query->export, dirfd(cursor->directory),
-				       &cursor->description, found->d_name, query->capabilities,
-				       &entry.attributes);
+		error = describe_entry(query->export, directory, &cursor->description, found->name,
+				       query->capabilities, &entry.attributes);
 	if (error == -ENOENT)
 		return;
 	if (error || !wanted)
 		entry.attributes = (struct wire_attributes){
 			.inode = describe_inode(query->export, &cursor->description.volume,
-						found->d_ino),
-			.mode = DTTOIF(found->d_type),
+						found->inode),
+			.mode = DTTOIF(found->type),
 			.flags = WIRE_TYPE_ONLY,
 		};
-	append(query, found->d_name, &entry);
+	append(query, found->name, &entry);
 }
 
 static int fill(struct query *query, struct cursor *cursor)
 {
-	bool ended = false;
-	int error = 0;
+	struct found_name found;
+	int result = 1;
 
-	while (!ended && has_room(query)) {
-		const struct dirent *found;
-
-		errno = 0;
-		found = readdir(cursor->directory);
-		ended = !found;
-		if (found)
-			append_found(query, cursor, found);
-		else
-			error = -errno;
-	}
+	while (has_room(query) && (result = order_next(&cursor->order, &found)) > 0)
+		append_found(query, cursor, &found);
 	if ((query->capabilities & WIRE_CAN_KEEP) && has_version(&cursor->description))
-		query->reply->version = describe_version(dirfd(cursor->directory));
-	if (ended)
-		destroy(cursor);
-	else
+		query->reply->version = describe_version(dirfd(cursor->order.directory));
+	if (result > 0)
 		query->reply->position = park(cursor);
-	return error;
+	else
+		destroy(cursor);
+	return MIN(result, 0);
 }
 
 int listing_start(struct query *query, int path_fd, const struct description *directory)
@@ -182,9 +178,9 @@ int listing_start(struct query *query, int path_fd, const struct description *di
 		return -ENOMEM;
 	cursor->export_id = query->export->id;
 	cursor->description = *directory;
-	cursor->directory = opendir(fd_path(path_fd, "").text);
-	if (!cursor->directory) {
-		error = -errno;
+	error = order_open(&cursor->order, fd_path(path_fd, "").text,
+			   query->request->flags & WIRE_PLACES, query->request->offset);
+	if (error) {
 		free(cursor);
 		return error;
 	}
@@ -198,34 +194,50 @@ int listing_continue(struct query *query)
 	return cursor ? fill(query, cursor) : -ECURSORLOST;
 }
 
-/* Types only, so that one hung export cannot hold up the list. The cursor is a count. */
+/* Types only, so that one hung export cannot hold up the list. */
+static int sort_exports(const struct query *query, struct sorted_names *sorted)
+{
+	static const unsigned char types[] = {
+		[EXPORT_DRIVE] = DT_REG,
+		[EXPORT_TREE] = DT_DIR,
+		[EXPORT_STREAM] = DT_FIFO,
+	};
+	int error = 0;
+
+	sorted_begin(sorted, query->request->offset);
+	catalog_for_each(export, query->catalog) {
+		struct found_name found = { describe_inode(export, NULL, 0), 0, types[export->kind],
+					    export->name };
+
+		if (!error && export_opens_to(export, &query->access) &&
+		    (!export->stream || (query->request->flags & WIRE_STREAMS)))
+			error = sorted_add(sorted, &found, SIZE_MAX);
+	}
+	sorted_finish(sorted);
+	return error;
+}
+
+/* The cursor is a place. */
 int listing_of_exports(struct query *query)
 {
-	static const uint32_t types[] = {
-		[EXPORT_DRIVE] = S_IFREG,
-		[EXPORT_TREE] = S_IFDIR,
-		[EXPORT_STREAM] = S_IFIFO,
-	};
-	uint64_t index = 0;
+	struct sorted_names sorted;
+	struct found_name found = {};
+	int error;
 
 	if (!has_room(query))
 		return -EINVAL;
-	catalog_for_each(export, query->catalog) {
-		struct wire_entry entry = { .attributes = {
-						    .inode = describe_inode(export, NULL, 0),
-						    .mode = types[export->kind],
-						    .flags = WIRE_TYPE_ONLY,
-					    } };
+	error = sort_exports(query, &sorted);
+	while (!error && has_room(query) && sorted_next(&sorted, &found)) {
+		struct wire_entry entry = {
+			{ .inode = found.inode,
+			  .mode = DTTOIF(found.type),
+			  .flags = WIRE_TYPE_ONLY },
+			.place = query->request->flags & WIRE_PLACES ? found.place : 0,
+		};
 
-		if (!export_opens_to(export, &query->access) ||
-		    (export->stream && !(query->request->flags & WIRE_STREAMS)) ||
-		    index++ < query->request->offset)
-			continue;
-		if (!has_room(query)) {
-			query->reply->position = index - 1;
-			break;
-		}
-		append(query, export->name, &entry);
+		append(query, found.name, &entry);
 	}
-	return 0;
+	query->reply->position = sorted.next < sorted.count ? found.place : 0;
+	sorted_reset(&sorted);
+	return error;
 }

@@ -1,9 +1,9 @@
 /*
  * Directory listings, with attributes, in as few replies as the client's buffer allows.
  *
- * A listing that needs more replies keeps its directory open behind a cursor, because offsets into
- * a changing directory mean nothing to a new descriptor on tmpfs or overlayfs. A cursor is good for
- * one request. Any thread may call; these block.
+ * A listing that needs more replies keeps its directory open behind a cursor, which is good for one
+ * request. A client that has lost it goes on from a place (order.h). Any thread may call; these
+ * block.
  */
 #pragma once
 

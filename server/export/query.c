@@ -257,7 +257,7 @@ static bool wants_walk(const struct wire_request *request, uint32_t mode)
 	if (!(request->flags & WIRE_WALK))
 		return false;
 	return request->operation == WIRE_OPEN || request->operation == WIRE_READLINK ||
-	       (request->operation == WIRE_LIST && !request->offset) ||
+	       (request->operation == WIRE_LIST && !wire_has_cursor(request)) ||
 	       (request->operation == WIRE_LOOKUP && S_ISDIR(mode));
 }
 
@@ -381,7 +381,7 @@ static int run(struct query *query, bool quick)
 
 	if (!query->export)
 		return run_on_root(query);
-	if (request->operation == WIRE_LIST && request->offset)
+	if (request->operation == WIRE_LIST && wire_has_cursor(request))
 		return listing_continue(query);
 	/* An open file may have lost its name. */
 	if (request->operation == WIRE_SEEK) {

@@ -479,26 +479,55 @@ static void direntplus_link(struct dentry *dentry, const struct fuse_entry_out *
 	dentry->valid_until = time_from_now(entry->entry_valid, entry->entry_valid_nsec);
 }
 
+/* Takes the listings from all open directories, and from this one what a successor would lack. */
+static void drop_listings(uint64_t handle, bool with_local)
+{
+	struct tables *tables = &kernel.fs->tables;
+	size_t limit = tables->kept.limit;
+	void **local = handle_local(tables, table_find(&tables->handles, handle));
+
+	kept_set_limit(&tables->kept, 0);
+	kept_set_limit(&tables->kept, limit);
+	if (with_local) {
+		free(*local);
+		*local = NULL;
+	}
+}
+
+/* The caller may have room for few entries, and any request may come again. */
 static int readdir_uncached(const struct credentials *who, struct inode *directory, uint64_t handle)
 {
-	uint64_t page[512], version = kernel.attr_version;
-	struct fuse_read_in in = { handle, 0, sizeof(page) };
-	ssize_t size = simple_request(who, FUSE_READDIRPLUS, directory->node, &in, sizeof(in), page,
-				      sizeof(page));
+	bool troubled = chance_one_in(3);
+	uint64_t page[512], offset = 0;
 	int names = 0;
 
-	for (ssize_t at = 0; at < size;) {
-		const struct fuse_direntplus *entry = (void *)((char *)page + at);
-		unsigned name = entry->dirent.name[0] - '0';
+	for (;;) {
+		struct fuse_read_in in = { handle, offset,
+					   troubled ? chance_between(200, 700) : sizeof(page) };
+		uint64_t version = kernel.attr_version;
+		bool taking = !troubled || !chance_one_in(4);
+		ssize_t size;
 
-		at += (ssize_t)FUSE_DIRENTPLUS_SIZE(entry);
-		if (entry->dirent.name[0] == '.')
-			continue;
-		names |= 1 << name;
-		if (entry->entry_out.nodeid)
-			direntplus_link(&directory->children[name], &entry->entry_out, version);
+		if (troubled && chance_one_in(2))
+			drop_listings(handle, chance_one_in(2));
+		size = simple_request(who, FUSE_READDIRPLUS, directory->node, &in, sizeof(in), page,
+				      sizeof(page));
+		if (size <= 0)
+			return size < 0 ? (int)size : names;
+		for (ssize_t at = 0; at < size; taking &= !troubled || !chance_one_in(4)) {
+			const struct fuse_direntplus *entry = (void *)((char *)page + at);
+			unsigned name = entry->dirent.name[0] - '0';
+
+			at += (ssize_t)FUSE_DIRENTPLUS_SIZE(entry);
+			offset = taking ? entry->dirent.off : offset;
+			if (entry->dirent.name[0] == '.')
+				continue;
+			names += taking << name * MODEL_COUNT_BITS;
+			if (entry->entry_out.nodeid)
+				direntplus_link(&directory->children[name], &entry->entry_out,
+						version);
+		}
 	}
-	return size < 0 ? (int)size : names;
 }
 
 static int open_and_list(const struct credentials *who, bool second_try)

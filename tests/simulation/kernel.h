@@ -12,6 +12,7 @@
 #define MODEL_PAGES 8
 #define MODEL_NAMES 2
 #define MODEL_NAMES_MAX 4
+#define MODEL_COUNT_BITS 4
 #define MODEL_DIRECTORY "d" /* its files are "0", "1" and so on */
 
 struct inode;
@@ -53,6 +54,6 @@ void kernel_evict_pages(struct open_file *file);
 int kernel_fstat(const struct credentials *who, struct open_file *file);
 /* As lstat(), of the directory itself for MODEL_NAMES_MAX. Gives the seconds of the mtime. */
 int64_t kernel_lstat(const struct credentials *who, unsigned name);
-/* Lists the directory, and gives a bit for each name. */
+/* Lists the directory, and gives how often each name came, in MODEL_COUNT_BITS each. */
 int kernel_list(const struct credentials *who);
 void kernel_close(const struct credentials *who, struct open_file *file);

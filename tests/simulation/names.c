@@ -172,10 +172,18 @@ static void check_open(const struct credentials *who, unsigned name)
 static void check_list(const struct credentials *who)
 {
 	uint64_t start = clock_now();
+	const struct state *before = present;
 	int result = kernel_list(who), names = 0;
 
-	for (unsigned name = 0; name < MODEL_NAMES_MAX; name++)
-		names |= !!present->stamps[name] << name;
+	for (unsigned name = 0; name < MODEL_NAMES_MAX; name++) {
+		int one = 1 << name * MODEL_COUNT_BITS;
+
+		names |= present->stamps[name] ? one : 0;
+		if (result >= 0 && present->stamps[name] &&
+		    present->stamps[name] == before->stamps[name])
+			assert(result / one % (1 << MODEL_COUNT_BITS) == 1 &&
+			       "a name that stayed was not listed once");
+	}
 	if (is_admitted(who, result, start))
 		assert(result == names && "a listing did not show the present");
 }

@@ -20,7 +20,8 @@ from support.processes import run
 from support.waiting import wait_for
 from support.wire import WINDOW, Peer, sealed, versions
 
-CAN_VOUCH, CAN_HOLD, CAN_XATTRS, CAN_MEASURE, CAN_KEEP, EVERYTHING = 1, 2, 4, 8, 16, 31
+CAN_VOUCH, CAN_HOLD, CAN_XATTRS, CAN_MEASURE, CAN_KEEP, CAN_RESUME = 1, 2, 4, 8, 16, 32
+EVERYTHING, PLACES = 63, 128
 LOOKUP, OPEN, READ, READLINK, LIST, STATS, XATTRS, RENEW, ZEROS = 2, 3, 4, 6, 7, 9, 11, 12, 13
 SAME_FILE, SAME_PARENT, LOCAL, WHOLE, WALK, HELD, UNSENT = 1, 2, 16, 128, 256, 512, 1024
 NAME_TOO_LONG, STALE, NOT_SUPPORTED, NOT_OPEN = 7, 10, 12, 13
@@ -194,6 +195,7 @@ def test_the_proof_covers_the_capabilities(server):
     (CAN_VOUCH, (LOOKUP, "tree", WALK)), (CAN_HOLD, (LOOKUP, "tree", HELD)),
     (CAN_HOLD, (RENEW, bytes(16))), (CAN_XATTRS, (XATTRS, "tree")),
     (CAN_MEASURE, (ZEROS,)), (CAN_MEASURE, (OPEN, "drive", UNSENT)),
+    (CAN_RESUME, (LIST, "tree", PLACES, b"", MIB)),
     (CAN_KEEP, (LIST, "tree", LOCAL, b"", MIB))])
 def test_what_was_not_agreed_breaks_the_protocol(server, capability, message):
     assert Client(server, capability).ask(*message).status == 0

@@ -146,3 +146,34 @@ def test_a_listing_goes_on_across_a_restart_of_the_server(tree, mount):
         mount.server.start()
         names += stream.names()
     assert sorted(names) == sorted([".", "..", *os.listdir(tree / "many")])
+
+
+@pytest.mark.parametrize("kind", ["tmpfs", "ext4", *(
+    pytest.param(kind, marks=pytest.mark.guest) for kind in ("xfs", "btrfs"))])
+def test_offsets_need_nothing_that_the_mount_or_the_server_remembers(rig, kind):
+    source = rig.file_system(kind)
+    names = fill_folder(source / "folder", 900)
+    doomed, staying = names[::3], set(names) - set(names[::3])
+    mount = rig.share(f"tree={source}")
+    seen, position = collections.Counter(), 0
+    for turn in itertools.count():
+        with Stream(mount / "tree/folder") as stream:
+            stream.seek(position)
+            # Every other time, as telldir() gives it to a 32-bit program.
+            batch, position = stream.names(150), stream.tell() & (-1 if turn % 2 else 2**32 - 1)
+        if not batch:
+            break
+        seen.update(batch)
+        for name in doomed[turn * 40:][:40]:
+            (source / "folder" / name).rename(source / "folder" / f"new-{name}")
+        if turn == 3:
+            mount.server.kill()
+            mount.server.start()
+    assert {seen[name] for name in staying} == {1}
+
+
+def test_the_list_of_exports_goes_on_from_any_offset(mount):
+    with Stream(mount.path) as first, Stream(mount.path) as second:
+        names = first.names(3)
+        second.seek(first.tell())
+        assert sorted(names + second.names()) == [".", "..", "drive", "tree"]

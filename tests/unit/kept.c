@@ -3,7 +3,7 @@
 
 #include "tests/unit/unit.h"
 
-static struct kept_listings kept = { { &kept.by_use, &kept.by_use } };
+static struct kept_listings kept = { { &kept.by_use, &kept.by_use }, .limit = KEPT_LISTINGS_SIZE };
 
 /* Returns it with a reference of the caller's. */
 static struct shared_listing *keep(struct shared_listing **keeper, size_t size)
@@ -31,5 +31,28 @@ TEST(the_least_recently_used_makes_room_and_lives_on_for_its_reader)
 	shared_listing_release(keep(&third, KEPT_LISTINGS_SIZE));
 	assert_true(first && !third);
 	kept_drop(&kept, &first);
+	assert_int_equal(kept.size, 0);
+}
+
+TEST(open_directories_share_a_listing_and_lose_it_together)
+{
+	struct listing_holder holders[3] = {};
+	struct shared_listing *keeper = NULL, *shared = keep(&keeper, KEPT_LISTINGS_SIZE / 2);
+	size_t size = kept.size;
+
+	kept_hold(&kept, &holders[0], shared);
+	kept_hold(&kept, &holders[1], shared);
+	shared_listing_release(shared);
+	kept_drop(&kept, &keeper);
+	assert_int_equal(kept.size, size);
+
+	shared = shared_listing_create(0, false);
+	kept_hold(&kept, &holders[2], shared);
+	assert_true(holders[0].shared && holders[1].shared);
+	shared->listing.size = KEPT_LISTINGS_SIZE / 2;
+	kept_hold(&kept, &holders[2], shared);
+	shared_listing_release(shared);
+	assert_true(!holders[0].shared && !holders[1].shared && holders[2].shared);
+	kept_hold(&kept, &holders[2], NULL);
 	assert_int_equal(kept.size, 0);
 }

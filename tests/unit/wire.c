@@ -265,6 +265,8 @@ TEST(replies_with_capabilities_have_their_documented_bytes)
 	assert_codec(reply, &reply, digits);
 	assert_int_equal(load(digits), WIRE_REPLY_MAX);
 	assert_codec(entry, &entry, VOUCHED_ATTRIBUTES "02006869");
+	entry.place = 0x0403;
+	assert_codec(entry, &entry, VOUCHED_ATTRIBUTES "028068690304000000000000");
 	assert_int_equal(wire_encode_entry(bytes, &entry) - entry.name_length + WIRE_NAME_MAX,
 			 WIRE_ENTRY_MAX);
 	assert_codec(xattr, &xattr, XATTR);

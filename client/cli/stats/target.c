@@ -8,6 +8,7 @@
 #include "client/fs/report.h"
 
 #define PATIENCE (5 * SECOND)
+#define TRIES_MAX 100
 
 static int read_pages(int fd, char *text)
 {
@@ -18,13 +19,22 @@ static int read_pages(int fd, char *text)
 	do {
 		page.offset = length;
 		if (ioctl(fd, REPORT_IOCTL, &page))
-			return -ENOTTY;
+			return -errno;
 		more = strnlen(page.text, MIN(sizeof(page.text), REPORT_SIZE_MAX - length));
 		memcpy(text + length, page.text, more);
 		length += more;
 	} while (more);
 	text[length] = '\0';
 	return 0;
+}
+
+static int read_report(int fd, char *text)
+{
+	int error = -ESTALE;
+
+	for (unsigned tries = 0; error == -ESTALE && tries < TRIES_MAX; tries++)
+		error = read_pages(fd, text);
+	return error;
 }
 
 /* The directory is open only for this moment, so that watching a mount does not keep it busy. */
@@ -38,7 +48,7 @@ static int ask_mount(const char *directory, char **text, struct failure *failure
 	*text = malloc(REPORT_SIZE_MAX + 1);
 	if (!*text)
 		error = fail(failure, -ENOMEM, "out of memory");
-	else if (read_pages(fd, *text))
+	else if (read_report(fd, *text))
 		error = fail(failure, -ENOTTY, "%s is not a Penstock mount; name one, or HOST:/",
 			     directory);
 	close(fd);
