@@ -22,8 +22,11 @@
 
 /* We do the reading ahead, so the kernel's own need only be large enough to be efficient. */
 #define KERNEL_READAHEAD_KIB 256
-/* So many that readers of a hung export leave room for the others. */
-#define BACKGROUND_REQUESTS 4096
+/*
+ * All exports share these, so take the most that the kernel gives: readers of a hung one then leave
+ * room for the others. Without CAP_SYS_ADMIN it cuts this down to fuse.max_user_bgreq.
+ */
+#define BACKGROUND_REQUESTS UINT16_MAX
 
 static struct failure libfuse_complaint;
 
