@@ -7,6 +7,7 @@
 
 #include "proto/base/pool.h"
 #include "server/export/listing.h"
+#include "server/export/space.h"
 #include "server/export/warmer.h"
 #include "server/placement.h"
 #include "server/stream.h"
@@ -210,6 +211,7 @@ int server_start(struct server *server, const struct settings *settings, struct 
 	descriptors_init(server->limits.descriptors);
 	listings_init(server->limits.cursors);
 	warmer_init(&server->loop);
+	spaces_init(&server->loop);
 	relisten_init(server);
 
 	error = loop_init(&server->loop, 0) ?: pool_init(server->limits.pool_threads);
@@ -247,7 +249,7 @@ bool server_destroy(struct server *server)
 	}
 	if (server->sweeping && pool_cancel(&server->sweep))
 		server->sweeping = false;
-	while (server->sweeping || server->relisten.busy || warmer_is_busy()) {
+	while (server->sweeping || server->relisten.busy || warmer_is_busy() || spaces_are_busy()) {
 		if (clock_now() >= deadline)
 			return false;
 		loop_turn(&server->loop, deadline);

@@ -8,6 +8,7 @@
 
 #include "proto/base/hash.h"
 #include "server/export/presence.h"
+#include "server/export/space.h"
 #include "server/stream.h"
 
 static const struct access unlimited = { .everything = true };
@@ -59,6 +60,7 @@ static void destroy_export(struct export *export)
 {
 	keyring_destroy(&export->keys);
 	stream_release(export->stream);
+	space_release(export->space);
 	free(export->name);
 	free(export->path);
 	free(export->mount_point);
@@ -203,6 +205,10 @@ static int fill_export(struct export *export, const struct wanted_export *wanted
 		error = keyring_add(&export->keys, wanted->keys.items[i], failure);
 	if (error)
 		return error;
+	earlier = previous ? catalog_find_id(previous, &unlimited, export->id) : NULL;
+	export->space = earlier ? space_hold(earlier->space) : space_create();
+	if (!export->space)
+		return fail(failure, -ENOMEM, "out of memory");
 	earlier = unchanged(export, previous);
 	if (!earlier) {
 		export->mount_point = presence_mount_point(export->path);

@@ -31,6 +31,7 @@ struct export
 	uint64_t id;       /* of the name and the path: the same in any catalog */
 	char *mount_point; /* the one in fstab that it lies on, or NULL */
 	struct stream *stream;
+	struct space *space;
 	struct keyring keys;
 	UT_hash_handle by_name, by_id;
 

@@ -3,15 +3,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "server/export/listing.h"
 #include "server/export/path.h"
+#include "server/export/space.h"
 #include "server/export/walk.h"
 #include "server/io/lease.h"
-
-#define SPACE_BLOCK_SIZE 4096
 
 static const struct digests empty_fold = { WIRE_FOLD_START, WIRE_FOLD_START };
 
@@ -203,55 +201,6 @@ static int seek(struct query *query)
 	return offset < 0 ? -errno : 0;
 }
 
-static int add_space(struct wire_space *space, int fd, const struct description *description)
-{
-	struct statvfs system;
-	uint64_t unit;
-
-	if (description->attributes.flags & WIRE_DRIVE) {
-		space->block_size = space->block_size ?: SPACE_BLOCK_SIZE;
-		space->blocks += howmany(description->attributes.size, space->block_size);
-		space->files++;
-		return 0;
-	}
-	if (fstatvfs(fd, &system))
-		return -errno;
-	unit = system.f_frsize ?: SPACE_BLOCK_SIZE;
-	space->block_size = space->block_size ?: unit;
-	space->blocks += system.f_blocks * unit / space->block_size;
-	space->free_blocks += system.f_bfree * unit / space->block_size;
-	space->available_blocks += system.f_bavail * unit / space->block_size;
-	space->files += system.f_files;
-	space->free_files += system.f_ffree;
-	return 0;
-}
-
-/* The drives and the file systems of the trees together, each file system once. */
-static void add_all_space(const struct query *whole, struct wire_space *space)
-{
-	dev_t counted[EXPORTS_MAX];
-	unsigned count = 0;
-
-	space->block_size = SPACE_BLOCK_SIZE;
-	catalog_for_each(export, whole->catalog) {
-		struct description description;
-		bool wanted;
-		int fd;
-
-		if (export->stream || !export_opens_to(export, &whole->access))
-			continue;
-		fd = path_open_export(export, false);
-		if (fd < 0)
-			continue;
-		wanted = !describe(export, fd, false, &description);
-		for (unsigned i = 0; wanted && export->kind == EXPORT_TREE && i < count; i++)
-			wanted = counted[i] != description.volume.device;
-		if (wanted && !add_space(space, fd, &description) && export->kind == EXPORT_TREE)
-			counted[count++] = description.volume.device;
-		close(fd);
-	}
-}
-
 static bool wants_walk(const struct wire_request *request, uint32_t mode)
 {
 	if (!(request->flags & WIRE_WALK))
@@ -278,10 +227,6 @@ static int run_on_root(struct query *query)
 	case WIRE_XATTRS:
 		reply->body = WIRE_BODY_ATTRIBUTES;
 		describe_root(query->capabilities, &reply->attributes);
-		return 0;
-	case WIRE_STATFS:
-		reply->body = WIRE_BODY_SPACE;
-		add_all_space(query, &reply->space);
 		return 0;
 	case WIRE_LIST:
 		return listing_of_exports(query);
@@ -364,9 +309,8 @@ static int run_on_target(struct query *query, struct target *target, bool quick)
 	query->was_cold &= description->volume.local && S_ISREG(description->attributes.mode);
 	if (query->request->operation == WIRE_STATFS) {
 		query->reply->body = WIRE_BODY_SPACE;
-		return add_space(&query->reply->space,
-				 query->descriptor ? query->descriptor->fd : target->fd,
-				 description);
+		return space_measure(query->descriptor ? query->descriptor->fd : target->fd,
+				     description, &query->reply->space);
 	}
 	error = operate(query, target, quick);
 	error = error ?: report_attributes(query, target);

@@ -10,6 +10,7 @@
 
 #include <errno.h>
 
+#include "server/export/space.h"
 #include "server/export/warmer.h"
 #include "server/io/read.h"
 #include "server/stats.h"
@@ -54,6 +55,9 @@ void job_end(struct job *job)
 	meter_ended(job);
 	disk_release(session->worker->disk, job->read.descriptor);
 	disk_release(session->worker->disk, job->query.descriptor);
+	if (job->measures_space)
+		space_end(job->query.export->space,
+			  job->reply.body == WIRE_BODY_SPACE ? &job->reply.space : NULL);
 	catalog_release(job->query.catalog);
 	list_remove(&job->session_link);
 	free(job);
@@ -67,6 +71,8 @@ void job_abandon(struct job *job)
 		return;
 	if (job->state == JOB_SCHEDULED)
 		scheduler_withdraw(&job->ticket);
+	if (job->state == JOB_PAUSED)
+		task_cancel(&job->pause.task);
 	list_remove(&job->entry);
 	job_end(job);
 }
@@ -199,6 +205,30 @@ static void send_to_cache(struct job *job)
 	loop_defer(&job->session->worker->loop, &job->work.finished);
 }
 
+/* Whatever it waits for may be another worker's, so it looks again, ever less often. */
+static void find_space(struct task *task)
+{
+	struct job *job = container_of(task, struct job, pause.task);
+	struct loop *loop = &job->session->worker->loop;
+	const struct export *export = job->query.export;
+	uint64_t asked_at = job->meter.arrived_at, now = clock_now();
+
+	job->state = JOB_RUNNING;
+	job->measures_space = export && space_begin(export->space, now);
+	if (job->measures_space) {
+		send_to_pool(job);
+	} else if (export ? space_is_overdue(export->space, asked_at, now, &job->reply.space)
+			  : spaces_sum(job->query.catalog, &job->query.access, asked_at, now,
+				       &job->reply.space)) {
+		job->reply.body = WIRE_BODY_SPACE;
+		job_answer(job, 0);
+	} else {
+		job->state = JOB_PAUSED;
+		task_init(task, find_space);
+		loop_set_timer(loop, &job->pause, now + MAX((now - asked_at) / 4, MILLISECOND));
+	}
+}
+
 /* The first name of a path is the export's. */
 static int prepare_query(struct job *job)
 {
@@ -242,6 +272,8 @@ static void start_query(struct job *job)
 		job_schedule(job);
 	else if (operation == WIRE_LOOKUP || operation == WIRE_OPEN)
 		send_to_cache(job);
+	else if (operation == WIRE_STATFS)
+		find_space(&job->pause.task);
 	else
 		send_to_pool(job);
 }

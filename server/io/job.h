@@ -11,6 +11,7 @@ enum job_state {
 	JOB_RUNNING,
 	JOB_QUERYING, /* on the worker's own thread */
 	JOB_IN_POOL,
+	JOB_PAUSED,    /* waits for its timer */
 	JOB_IN_STREAM, /* waits for a stream's producer */
 	JOB_SCHEDULED, /* waits for a slot */
 	JOB_ON_DISK,   /* or waits for a block that another job is reading */
@@ -38,6 +39,8 @@ struct job {
 	struct query query;
 	bool answered_from_cache;
 	struct work work;
+	struct timer pause;
+	bool measures_space; /* it has its export's turn for that */
 	struct disk_read read;
 	struct block_waiter waiter;
 	bool alone;      /* its read must not be shared */
