@@ -1,4 +1,4 @@
-/* GETATTR and STATFS. The root always answers, or umount and df would hang with the server. */
+/* GETATTR. The root always answers, or umount would hang with the server. */
 #include "client/fs/attributes.h"
 
 #include <errno.h>
@@ -7,6 +7,7 @@
 #include "client/fs/access.h"
 #include "client/fs/open.h"
 #include "client/fs/operations.h"
+#include "client/fs/outage.h"
 #include "client/fs/recall.h"
 #include "client/fs/resize.h"
 
@@ -121,11 +122,23 @@ static void reply_found(struct call *call)
 	call_destroy(call, call->worker);
 }
 
-static void reply_last_attributes(struct waiter *waiter)
+static bool reply_last_attributes(struct call *call)
 {
-	struct call *call = container_of(waiter, struct call, waiter);
+	const struct caller *caller = &call->waiter.caller;
+	struct wire_attributes attributes;
+	uint64_t age;
+	bool known;
 
-	reply_attributes(call->fs, &waiter->caller, call->node, NULL, 0);
+	if (!call->node->parent) {
+		reply_attributes(call->fs, caller, call->node, NULL, 0);
+		return true;
+	}
+	lock_take(&call->fs->tables.lock);
+	known = outage_attributes(call->fs, caller, call->node, &attributes, &age);
+	lock_drop(&call->fs->tables.lock);
+	if (known)
+		reply_attributes(call->fs, caller, call->node, &attributes, age);
+	return known;
 }
 
 /* Keeps the attributes of an open file, or recalls them if the server has lost it. */
@@ -156,7 +169,7 @@ static void found_attributes(struct call *call)
 	*attributes = call->request.reply.attributes;
 	error = remember(fs, node, attributes, call->request.error);
 	if (!node->parent && (error || !S_ISDIR(attributes->mode))) {
-		reply_last_attributes(&call->waiter);
+		reply_last_attributes(call);
 		call_destroy(call, call->worker);
 	} else if (error) {
 		access_fail(call, node_parent(&fs->tables, node), error);
@@ -176,18 +189,6 @@ static void found_attributes(struct call *call)
 		lock_drop(&fs->tables.lock);
 		reply_found(call);
 	}
-}
-
-static void send_or_fall_back(struct call *call, call_step *next,
-			      void (*fall_back)(struct waiter *))
-{
-	if (!call->node->parent && client_state(call->fs->client) == ROUTE_DOWN) {
-		fall_back(&call->waiter);
-		call_destroy(call, call->worker);
-		return;
-	}
-	call->waiter.fall_back = call->node->parent ? NULL : fall_back;
-	call_send(call, next);
 }
 
 static bool reply_recalled(struct fs *fs, const struct caller *caller, struct node *node)
@@ -212,61 +213,11 @@ void fs_getattr(struct fs_worker *worker, const struct caller *caller, struct no
 	if (S_ISDIR(node->type) && reply_recalled(worker->fs, caller, node))
 		return;
 	call = call_create(worker, caller, sizeof(struct getattr_call), node, NULL);
-	if (!call)
+	if (!call || (S_ISDIR(node->type) &&
+		      outage_answers(call, node_number(node), WIRE_LOOKUP, reply_last_attributes)))
 		return;
 	call->request = request_about(node, WIRE_LOOKUP, call->path);
 	call->request.flags |= node->opens ? WIRE_HELD : 0; /* for fstat() after a rename */
 	call->request.flags |= node->parent ? 0 : walk_flag(worker->fs);
-	send_or_fall_back(call, found_attributes, reply_last_attributes);
-}
-
-/* Without a reply from the server, it gives the root's last. */
-static void reply_space(struct fs *fs, const struct caller *caller, const struct wire_space *space)
-{
-	struct fuse_statfs_out out;
-
-	lock_take(&fs->tables.lock);
-	space = space ?: &fs->root_space;
-	out.st = (struct fuse_kstatfs){ space->blocks,
-					space->free_blocks,
-					space->available_blocks,
-					space->files,
-					space->free_files,
-					.bsize = space->block_size ?: USUAL_IO_SIZE,
-					.frsize = space->block_size ?: USUAL_IO_SIZE,
-					.namelen = WIRE_NAME_MAX };
-	lock_drop(&fs->tables.lock);
-	reply_data(fs->channel, caller, &out, sizeof(out));
-}
-
-static void reply_last_space(struct waiter *waiter)
-{
-	reply_space(container_of(waiter, struct call, waiter)->fs, &waiter->caller, NULL);
-}
-
-static void found_space(struct call *call)
-{
-	const struct wire_space *space = call->request.error ? NULL : &call->request.reply.space;
-	struct fs *fs = call->fs;
-
-	if (!space && call->node->parent) {
-		call_fail(call, call->request.error);
-		return;
-	}
-	lock_take(&fs->tables.lock);
-	if (space && !call->node->parent)
-		fs->root_space = *space;
-	lock_drop(&fs->tables.lock);
-	reply_space(fs, &call->waiter.caller, space);
-	call_destroy(call, call->worker);
-}
-
-void fs_statfs(struct fs_worker *worker, const struct caller *caller, struct node *node)
-{
-	struct call *call = call_create(worker, caller, sizeof(*call), node, NULL);
-
-	if (!call)
-		return;
-	call->request = request_about(node, WIRE_STATFS, call->path);
-	send_or_fall_back(call, found_space, reply_last_space);
+	call_send(call, found_attributes);
 }

@@ -65,6 +65,12 @@ void call_destroy(struct call *call, struct fs_worker *worker)
 	if (!call)
 		return;
 	release_slot(call, worker);
+	if (call->outage.overdue) {
+		lock_take(&worker->fs->tables.lock);
+		list_remove(&call->outage.entry);
+		worker->fs->overdue_count--;
+		lock_drop(&worker->fs->tables.lock);
+	}
 	node_release(&worker->fs->tables, call->node, 1);
 	free(call);
 }
@@ -78,8 +84,10 @@ void call_reply(struct call *call, const void *data, size_t size)
 void call_fail(struct call *call, int error)
 {
 	if (error == -ESTALE) {
+		size_t place = call->waiter.caller.thread % ARRAY_SIZE(call->fs->stale_for);
+
 		lock_take(&call->fs->tables.lock);
-		call->fs->stale_at = clock_now();
+		call->fs->stale_for[place] = call->fs->stale_at = clock_now();
 		lock_drop(&call->fs->tables.lock);
 	}
 	reply_error(call->fs->channel, &call->waiter.caller, error);

@@ -37,6 +37,13 @@ struct call {
 		uint64_t size;
 		bool asked, done;
 	} resize;
+	struct {
+		bool (*answer)(struct call *call);
+		uint64_t about;
+		enum wire_operation operation;
+		bool overdue;
+		struct list entry;
+	} outage;
 };
 
 /* A call of @size about @node, or about @name in it. NULL if it has had to answer with an error. */

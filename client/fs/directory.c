@@ -4,12 +4,14 @@
  * requests. Where one is kept, and the server shows the directory unchanged, the open shares that.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "client/fs/access.h"
 #include "client/fs/attributes.h"
 #include "client/fs/operations.h"
+#include "client/fs/outage.h"
 #include "client/fs/recall.h"
 #include "client/fs/report.h"
 #include "client/fs/survey.h"
@@ -199,7 +201,7 @@ static void grant(struct fs *fs, const struct caller *caller, struct node *node,
 		error = directory ? take_first_names(directory, first) : -ENOMEM;
 	} else if (handle) {
 		lock_take(&fs->tables.lock);
-		handle->unchecked = access_flag(fs) && *fs->tables.root_path;
+		handle->unchecked = access_flag(fs) && (node->parent || *fs->tables.root_path);
 		handle->judged_by = access_is_fresh(fs, node, caller) ? node->permissions : 0;
 		lock_drop(&fs->tables.lock);
 	}
@@ -219,11 +221,18 @@ static void grant_listed(struct call *call)
 	call_destroy(call, call->worker);
 }
 
-static void grant_unlisted(struct waiter *waiter)
+static bool grant_unlisted(struct call *call)
 {
-	struct call *call = container_of(waiter, struct call, waiter);
+	const struct caller *caller = &call->waiter.caller;
+	bool may;
 
-	grant(call->fs, &waiter->caller, call->node, NULL);
+	lock_take(&call->fs->tables.lock);
+	may = !call->node->parent || !access_flag(call->fs) ||
+	      (call->node->permissions && access_is_fresh(call->fs, call->node, caller));
+	lock_drop(&call->fs->tables.lock);
+	if (may)
+		grant(call->fs, caller, call->node, NULL);
+	return may;
 }
 
 static void opened(struct call *call)
@@ -232,7 +241,7 @@ static void opened(struct call *call)
 	struct node *parent = node_parent(&fs->tables, call->node);
 
 	if (call->request.error && !parent) {
-		grant_unlisted(&call->waiter);
+		grant_unlisted(call);
 		call_destroy(call, call->worker);
 	} else if (call->request.error) {
 		access_fail(call, parent, call->request.error);
@@ -299,18 +308,19 @@ static void check_or_fetch(struct list_call *call)
 void fs_opendir(struct fs_worker *worker, const struct caller *caller, struct node *node,
 		unsigned flags)
 {
+	bool as_df_does = (flags & (O_NONBLOCK | O_DIRECTORY)) == O_NONBLOCK; /* unlike opendir() */
 	struct fs *fs = worker->fs;
 	struct list_call *call;
 
 	if (fs->options->immutable ||
 	    (!node->parent &&
-	     (!access_flag(fs) || !*fs->tables.root_path || (flags & REPORT_OPEN_FLAG) ||
-	      client_state(fs->client) == ROUTE_DOWN))) {
+	     (!access_flag(fs) || !*fs->tables.root_path || (flags & REPORT_OPEN_FLAG)))) {
 		grant(fs, caller, node, NULL);
 	} else if ((call = call_create(worker, caller, sizeof(*call), node, NULL))) {
 		call->detail = habits_lists(&fs->habits, caller->thread, caller->arrived_at);
-		call->call.waiter.fall_back = node->parent ? NULL : grant_unlisted;
-		check_or_fetch(call);
+		if ((node->parent && !as_df_does) ||
+		    !outage_answers(&call->call, node_number(node), WIRE_LIST, grant_unlisted))
+			check_or_fetch(call);
 	}
 }
 

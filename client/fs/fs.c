@@ -166,6 +166,7 @@ int fs_prepare(struct fs *fs, struct failure *failure)
 	fs->group = getgid();
 	list_init(&fs->inherited);
 	list_init(&fs->awaiting_resizes);
+	list_init(&fs->overdue);
 	stores_init(fs);
 	for (unsigned i = 0; i < OPEN_LOCKS; i++)
 		lock_init(&fs->open_locks[i], LOCK_OPEN);

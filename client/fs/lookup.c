@@ -8,6 +8,7 @@
 #include "client/fs/attributes.h"
 #include "client/fs/open.h"
 #include "client/fs/operations.h"
+#include "client/fs/outage.h"
 #include "client/fs/recall.h"
 #include "client/fs/survey.h"
 #include "proto/base/hash.h"
@@ -17,6 +18,7 @@ struct lookup_call {
 	const char *name;
 	bool known; /* the kernel may only be checking a name that it holds */
 	bool lacks_data, seen_lately, has_target; /* likewise of its node */
+	uint64_t directory;                       /* its number, if it is one */
 	uint64_t age;                             /* of an answer that was remembered */
 };
 
@@ -123,6 +125,7 @@ static bool reply_recalled(struct lookup_call *lookup)
 	if (verdict != NAME_UNKNOWN && !(node && S_ISDIR(node->type)))
 		survey_count_hit(fs);
 	lookup->known = node;
+	lookup->directory = node && S_ISDIR(node->type) ? node_number(node) : 0;
 	lookup->lacks_data =
 		!node || (S_ISREG(node->type) && !node->pages_version && !node->unreadable);
 	lookup->seen_lately =
@@ -134,6 +137,27 @@ static bool reply_recalled(struct lookup_call *lookup)
 		return false;
 	lookup->age = age_at(seen_at, caller->arrived_at);
 	(verdict == NAME_LISTED ? reply_entry : reply_missing)(call);
+	return true;
+}
+
+static bool reply_last_directory(struct call *call)
+{
+	const char *name = ((struct lookup_call *)call)->name;
+	const struct caller *caller = &call->waiter.caller;
+	struct wire_attributes attributes;
+	struct fuse_entry_out entry;
+	struct fs *fs = call->fs;
+	uint64_t age;
+	bool known;
+
+	lock_take(&fs->tables.lock);
+	known = outage_attributes(fs, caller, node_named(&fs->tables, call->node, name),
+				  &attributes, &age);
+	lock_drop(&fs->tables.lock);
+	if (!known || !entry_fill(fs, &entry, call->node, name, &attributes,
+				  caller->arrived_at - age, age, true))
+		return false;
+	reply_data(fs->channel, caller, &entry, sizeof(entry));
 	return true;
 }
 
@@ -173,7 +197,9 @@ void fs_lookup(struct fs_worker *worker, const struct caller *caller, struct nod
 		return;
 	call->name = call->call.path + strlen(call->call.path) - strlen(name);
 	call->call.waiter.subject = hash64(node_number(parent), name, strlen(name)) | 1;
-	if (reply_recalled(call))
+	if (reply_recalled(call) ||
+	    (call->directory &&
+	     outage_answers(&call->call, call->directory, WIRE_LOOKUP, reply_last_directory)))
 		return;
 	/* A file that is opened again and again is better served by a name that lasts. */
 	opens = habits_expect_open(&worker->fs->habits, caller->thread, caller->arrived_at) &&

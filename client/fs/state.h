@@ -25,6 +25,11 @@ struct fs_estate {
 	uint64_t sent_back_at[THREADS_LIMIT];
 };
 
+struct known_space {
+	uint64_t node;
+	struct wire_space space;
+};
+
 struct fs {
 	struct fs_estate *estate;
 	struct client *client;
@@ -47,8 +52,11 @@ struct fs {
 	struct renewal *renewal; /* the first worker's */
 
 	/* Under the lock of the tables. */
-	struct wire_space root_space;
-	uint64_t stale_at; /* when a call was last answered with ESTALE */
+	struct known_space spaces[256]; /* the root's is the first */
+	struct list overdue;            /* see outage.c */
+	atomic_uint overdue_count;
+	uint64_t stale_for[4096]; /* as the next, by thread */
+	uint64_t stale_at;        /* when a call was last answered with ESTALE */
 	int64_t survey_debt;
 	atomic_uint surveys;
 	_Atomic uint64_t expired_at; /* the latest of any node */

@@ -4,17 +4,18 @@
  */
 #include "client/fs/watchdog.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/clock.h"
 #include "proto/base/log.h"
 #include "proto/base/sysfs.h"
 
 #define SUSPICIOUS_WAIT (200 * MILLISECOND)
-#define FALLBACK_WAIT (500 * MILLISECOND)
+#define HIDDEN_WAIT SECOND
 #define RETRY_WINDOW (100 * MILLISECOND)
 #define KERNEL_THREAD_PARENT 2
 
@@ -62,8 +63,7 @@ static void set_deadline(const struct watchdog *watchdog, struct waiter *waiter)
 	uint64_t start = waiter->caller.arrived_at, key = key_of(waiter);
 	size_t place = key % ARRAY_SIZE(watchdog->timed_out);
 
-	waiter->deadline =
-		clock_deadline(start, waiter->fall_back ? FALLBACK_WAIT : watchdog->timeout);
+	waiter->deadline = clock_deadline(start, watchdog->timeout);
 	/* The kernel's own second try must not double the time that its caller waits. */
 	if (waiter->subject && watchdog->timed_out[place].key == key &&
 	    start < watchdog->timed_out[place].at + RETRY_WINDOW) {
@@ -116,13 +116,56 @@ bool status_shows_death(const char *status)
 	return waiting & (field(status, "\nTracerPid:", 10) ? SIGNAL_BIT(SIGKILL) : ~survived);
 }
 
-static enum fate fate_of(pid_t caller)
+/* NULL if there is no such thread, or none that we may see. */
+static const char *status_of(pid_t thread)
 {
 	static char status[64 * KIB]; /* the groups come before the signals, and may be many */
 
-	if (!sysfs_text(status, sizeof(status), "/proc/%d/status", caller))
-		return kill(caller, 0) && errno == ESRCH ? FATE_GONE : FATE_ALIVE;
-	return status_shows_death(status) ? FATE_DYING : FATE_ALIVE;
+	return sysfs_text(status, sizeof(status), "/proc/%d/status", thread) ? status : NULL;
+}
+
+static bool process_is_dying(pid_t process)
+{
+	const struct dirent *entry;
+	bool dying = true;
+	char path[32];
+	DIR *threads;
+
+	snprintf(path, sizeof(path), "/proc/%d/task", process);
+	threads = opendir(path);
+	if (!threads)
+		return false;
+	while (dying && (entry = readdir(threads))) {
+		pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
+		const char *status = thread ? status_of(thread) : NULL;
+
+		dying = !status || status_shows_death(status);
+	}
+	closedir(threads);
+	return dying;
+}
+
+static struct membership *membership_of(struct watchdog *watchdog, pid_t thread)
+{
+	return &watchdog->memberships[thread % ARRAY_SIZE(watchdog->memberships)];
+}
+
+/* The last thread of a process waits in exit_aio() for the reads of all that went before it. */
+static enum fate fate_of(struct watchdog *watchdog, pid_t caller)
+{
+	struct membership *known = membership_of(watchdog, caller);
+	const char *status = status_of(caller);
+
+	if (status) {
+		*known = (struct membership){ caller, (pid_t)field(status, "\nTgid:", 10) };
+		if (!status_shows_death(status))
+			return FATE_ALIVE;
+		if (strstr(status, "\nVmSize:"))
+			return FATE_DYING;
+	} else if (!kill(caller, 0) || errno != ESRCH) {
+		return FATE_ALIVE;
+	}
+	return known->thread == caller && process_is_dying(known->process) ? FATE_DYING : FATE_GONE;
 }
 
 static int compare_suspects(const void *one, const void *other)
@@ -135,18 +178,28 @@ static bool is_suspect(const struct waiter *waiter, uint64_t now)
 	return waiter->caller.arrived_at + SUSPICIOUS_WAIT <= now;
 }
 
+/* Once a thread has ended, it is too late to find its process. */
+static bool needs_a_look(struct watchdog *watchdog, const struct waiter *waiter, uint64_t now)
+{
+	pid_t thread = waiter->caller.thread;
+
+	return thread && (is_suspect(waiter, now) ||
+			  (!waiter->subject && membership_of(watchdog, thread)->thread != thread));
+}
+
 /* /proc is read without the lock, which a worker needs for every read that misses. */
-static size_t find_suspects(struct waiting_list *list, uint64_t now, struct suspect **result)
+static size_t find_suspects(struct watchdog *watchdog, struct waiting_list *list, uint64_t now,
+			    struct suspect **result)
 {
 	struct suspect *suspects;
 	size_t count = 0, found = 0;
 
 	lock_take(&list->lock);
 	list_for_each(waiter, &list->waiters, struct waiter, entry)
-		count += is_suspect(waiter, now) && waiter->caller.thread;
+		count += needs_a_look(watchdog, waiter, now);
 	suspects = count ? calloc(count, sizeof(*suspects)) : NULL;
 	list_for_each(waiter, &list->waiters, struct waiter, entry) {
-		if (suspects && is_suspect(waiter, now) && waiter->caller.thread)
+		if (suspects && needs_a_look(watchdog, waiter, now))
 			suspects[found++].caller = waiter->caller.thread;
 	}
 	lock_drop(&list->lock);
@@ -156,7 +209,7 @@ static size_t find_suspects(struct waiting_list *list, uint64_t now, struct susp
 	for (size_t i = 0; i < found; i++)
 		suspects[i].fate = i && suspects[i - 1].caller == suspects[i].caller
 					   ? suspects[i - 1].fate
-					   : fate_of(suspects[i].caller);
+					   : fate_of(watchdog, suspects[i].caller);
 	*result = suspects;
 	return found;
 }
@@ -176,27 +229,35 @@ static bool caller_gave_up(const struct waiter *waiter, const struct suspect *su
 	       (suspect->fate == FATE_DYING || (suspect->fate == FATE_GONE && waiter->subject));
 }
 
-static void give_up(struct watchdog *watchdog, struct waiter *waiter, int error)
+static void abandon(struct watchdog *watchdog, struct waiter *waiter)
 {
 	assert(lock_held(&waiter->list->lock));
-	if (waiter->fall_back && error == -EIO)
-		waiter->fall_back(waiter);
-	else
-		reply_error(watchdog->channel, &waiter->caller, error);
 	waiter->abandoned = true;
 	watchdog->abandoned_count++;
 	list_remove(&waiter->entry);
+}
+
+static void give_up(struct watchdog *watchdog, struct waiter *waiter, int error)
+{
+	reply_error(watchdog->channel, &waiter->caller, error);
+	abandon(watchdog, waiter);
+}
+
+static bool falls_back(struct waiter *waiter, uint64_t now)
+{
+	return waiter->fall_back &&
+	       now >= MIN(waiter->deadline, waiter->caller.arrived_at + FALLBACK_WAIT) &&
+	       waiter->fall_back(waiter);
 }
 
 static void time_out(struct watchdog *watchdog, struct waiter *waiter)
 {
 	size_t place = key_of(waiter) % ARRAY_SIZE(watchdog->timed_out);
 
-	counter_add(&watchdog->timeouts, !waiter->fall_back);
-	if (!waiter->fall_back)
-		log_unless_repeated("requests fail with EIO: the server has not answered them "
-				    "within timeout=%g",
-				    (double)watchdog->timeout / SECOND);
+	counter_add(&watchdog->timeouts, 1);
+	log_unless_repeated("requests fail with EIO: the server has not answered them "
+			    "within timeout=%g",
+			    (double)watchdog->timeout / SECOND);
 	if (waiter->subject) {
 		watchdog->timed_out[place].key = key_of(waiter);
 		watchdog->timed_out[place].at = clock_now();
@@ -204,16 +265,32 @@ static void time_out(struct watchdog *watchdog, struct waiter *waiter)
 	give_up(watchdog, waiter, -EIO);
 }
 
+/* The kernel says nothing of a kill; tests/system/test_hidden_callers.py has the proof. */
+static void warn_of_hidden_callers(struct watchdog *watchdog, const struct waiter *waiter,
+				   uint64_t now)
+{
+	if (watchdog->warned || waiter->caller.thread ||
+	    now < waiter->caller.arrived_at + HIDDEN_WAIT)
+		return;
+	watchdog->warned = true;
+	log_line("a caller outside our PID namespace is waiting: a kill may not end it, and a "
+		 "signal "
+		 "may fail its call; run the mount in the host's (hostPID, --pid=host)");
+}
+
 void watchdog_check(struct watchdog *watchdog, uint64_t now)
 {
 	for (unsigned i = 0; i < watchdog->list_count; i++) {
 		struct waiting_list *list = &watchdog->lists[i];
 		struct suspect *suspects;
-		size_t count = find_suspects(list, now, &suspects);
+		size_t count = find_suspects(watchdog, list, now, &suspects);
 
 		lock_take(&list->lock);
 		list_for_each_safe(waiter, &list->waiters, struct waiter, entry) {
-			if (waiter->deadline <= now)
+			warn_of_hidden_callers(watchdog, waiter, now);
+			if (falls_back(waiter, now))
+				abandon(watchdog, waiter);
+			else if (waiter->deadline <= now)
 				time_out(watchdog, waiter);
 			else if (is_suspect(waiter, now) && caller_gave_up(waiter, suspects, count))
 				give_up(watchdog, waiter, -EINTR);

@@ -7,14 +7,17 @@
 
 #include "client/cache/lock.h"
 #include "client/fs/reply.h"
+#include "proto/base/clock.h"
 #include "proto/base/counter.h"
 #include "proto/base/list.h"
+
+#define FALLBACK_WAIT (500 * MILLISECOND)
 
 struct waiter {
 	struct caller caller;
 	uint64_t subject; /* if the kernel asks again by itself when this fails: the same in both */
-	void (*fall_back)(
-		struct waiter *waiter); /* a second-best answer, given after a short wait */
+	/* Gives a second-best answer after FALLBACK_WAIT, or returns false. */
+	bool (*fall_back)(struct waiter *waiter);
 
 	atomic_bool abandoned;
 	bool interrupted;
@@ -36,12 +39,16 @@ struct watchdog {
 	unsigned list_count;
 	uint64_t timeout;
 	counter timeouts;
+	bool warned; /* of callers that it cannot see */
 	_Atomic uint64_t abandoned_count;
 	atomic_bool resting;
 	void (*rouse)(struct watchdog *watchdog); /* ends a rest; from any thread */
 	struct {
 		counter key, at;
 	} timed_out[64];
+	struct membership {
+		pid_t thread, process;
+	} memberships[4096]; /* of callers; the checking thread's */
 };
 
 int watchdog_init(struct watchdog *watchdog, struct channel *channel, unsigned list_count,

@@ -16,7 +16,7 @@ spec:
       nodeSelector: {penstock/role: compute}
       priorityClassName: system-node-critical
       hostNetwork: true
-      # To see that a waiting reader has been killed.
+      # Or in an outage a killed reader may not end, and a handled signal may fail a call.
       hostPID: true
       automountServiceAccountToken: false
       containers:

@@ -1,13 +1,16 @@
 """Readers that wait for a dead or frozen server can be killed, and handle signals unharmed."""
 
+import contextlib
 import ctypes
 import mmap
 import os
 import signal
+import threading
 import time
 
 import pytest
 
+from support.aio import reading_asynchronously
 from support.daemons import libc
 from support.data import open_raw, pattern, write_pattern
 from support.machine import MIB, PATIENCE, scaled
@@ -138,3 +141,31 @@ def test_sigterm_ends_a_mount_whose_readers_wait(rig, exports):
         resume_until_blocked(readers)
         mount.stop()
         assert [name for name, reader in readers.items() if reader.wait() is None] == []
+
+
+@pytest.mark.sees_callers
+@pytest.mark.parametrize("killed", [True, False], ids=["killed", "spared"])
+def test_asynchronous_reads_of_an_ended_thread_last_as_long_as_its_process(rig, exports, killed):
+    def read(path):
+        with open_raw(path, direct=True) as file, contextlib.ExitStack() as waiting:
+            def submit():
+                results.append(waiting.enter_context(
+                    reading_asynchronously(file.fileno(), LENGTH, [OFFSET])))
+                time.sleep(scaled(0.8, 2))  # for the watchdog to see this thread
+
+            pause()
+            results, thread = [], threading.Thread(target=submit)
+            thread.start()
+            wait_for(lambda: not os.path.exists(f"/proc/self/task/{thread.native_id}"), "its end")
+            pause()
+        return results[0][:] == pattern(path.name, LENGTH, OFFSET)
+
+    mount = rig.share(*exports)
+    reader = rig.fork(read, mount / "reading")
+    wait_for(reader.is_stopped, "the open")
+    with mount.server.frozen():
+        reader.signal(signal.SIGCONT)
+        wait_for(lambda: mount.counter("fuse_reads") and reader.is_stopped(), "the thread's end")
+        reader.signal(signal.SIGKILL if killed else signal.SIGCONT)
+        assert reader.wait(PATIENCE if killed else 0.6) == (-signal.SIGKILL if killed else None)
+    assert killed or reader.result()
