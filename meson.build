@@ -53,6 +53,9 @@ executable('mount.penstock', mount_helper_sources,
   install_dir: mount_helper_dir,
 )
 
+# mount -o remount goes by the type that the kernel shows.
+install_symlink('mount.fuse.penstock', pointing_to: 'mount.penstock', install_dir: mount_helper_dir)
+
 libpenstock = shared_library('penstock',
   link_whole: library_objects,
   dependencies: remote,

@@ -65,7 +65,6 @@ mkdir -p %{buildroot}%{_sysconfdir}/penstock
 %if %{with server}
 mv %{buildroot}%{_datadir}/penstock/penstockd.conf %{buildroot}%{_sysconfdir}/penstock
 
-# Only the server has scriptlets: an upgrade never restarts a mount.
 %post server
 systemd-sysusers penstock.conf
 %systemd_post penstockd.service
@@ -86,11 +85,20 @@ systemd-sysusers penstock.conf
 %{_mandir}/man8/penstockd.8*
 %endif
 
+# Each mount goes over to the new program. One that cannot says why, and serves on.
+%post client
+if [ "$1" -gt 1 ]; then
+	findmnt -rn -t fuse.penstock -o MAJ:MIN,TARGET | sort -u -k 1,1 | while read -r _ target; do
+		penstock remount "$(env printf %%b "$target")" || :
+	done
+fi
+
 %files client
 %license LICENSE
 %doc README.md docs/*.md
 %dir %{_sysconfdir}/penstock
 %{_bindir}/penstock
+%{_sbindir}/mount.fuse.penstock
 %{_sbindir}/mount.penstock
 %{_prefix}/lib/systemd/system/penstock-mount@.service
 %{_datadir}/bash-completion/completions/penstock

@@ -76,10 +76,19 @@ mount_library = static_library('mount',
   'fs/watchdog.c',
   'fs/xattr.c',
   'fuse/channel.c',
+  'fuse/control.c',
+  'fuse/founder.c',
+  'fuse/guard.c',
+  'fuse/holdings.c',
   'fuse/init.c',
+  'fuse/journal.c',
+  'fuse/keeper.c',
+  'fuse/message.c',
   'fuse/mount.c',
   'fuse/mount_point.c',
-  'fuse/sentinel.c',
+  'fuse/role.c',
+  'fuse/seats.c',
+  'fuse/successor.c',
   'fuse/worker.c',
   dependencies: [remote, figures, fuse],
 )
@@ -87,7 +96,8 @@ mount_library = static_library('mount',
 mount = declare_dependency(link_with: mount_library, dependencies: [remote, figures, fuse])
 
 verdict_source = files('cli/check/verdict.c')
-cli_sources = verdict_source + files(
+mounting_sources = files('cli/mounting.c', 'cli/remounting.c', 'cli/scope.c')
+cli_sources = verdict_source + mounting_sources + files(
   'cli/bench/bench.c',
   'cli/bench/load.c',
   'cli/bench/report.c',
@@ -109,7 +119,7 @@ cli_sources = verdict_source + files(
   'cli/ls.c',
   'cli/main.c',
   'cli/mount.c',
-  'cli/mounting.c',
+  'cli/remount.c',
   'cli/source.c',
   'cli/stats/stats.c',
   'cli/stats/prometheus.c',
@@ -127,7 +137,7 @@ if microhttpd.found()
   )
 endif
 
-mount_helper_sources = files('cli/mount_helper.c', 'cli/mounting.c')
+mount_helper_sources = mounting_sources + files('cli/mount_helper.c')
 
 install_data('cli/penstock.bash', rename: 'penstock', install_dir: completion_dir)
 install_data('cli/penstock-mount@.service', install_dir: unit_dir)

@@ -17,15 +17,16 @@ syslog, and shows with the type *fuse.penstock*.
 
 A mount is always *ro*, *nosuid* and *nodev*. Of the generic options, *noexec*
 has its effect, and those for *mount*(8) and systemd, such as *\_netdev*, *nofail*,
-*noauto* and *x-systemd.automount*, pass. To change options, unmount and mount
-again.
+*noauto* and *x-systemd.automount*, pass. With *remount* it does what
+*penstock remount* does; *mount*(8) finds it as *mount.fuse.penstock* for that.
 
 Of the flags that *mount*(8) passes, *-f* checks the arguments and mounts
 nothing; *-n*, *-s*, *-t* and *-v* change nothing.
 
 # AFTER A CRASH
 
-The mount of a client that has died gives ENOTCONN. Mounting again replaces it;
+A mount outlives the death of either of its two processes. If both die, it
+gives ENOTCONN. Mounting again replaces it;
 *mount -a* skips it as mounted, so name _DIR_. Files must be opened again.
 
 *penstock-mount@.service* does this by itself. Its instance is a mount point

@@ -18,10 +18,15 @@ path within one. _HOST_ is a name, an IPv4 address or [_IPv6_].
 # COMMANDS
 
 *mount* _HOST_:/[_PATH_] _DIR_ [*-f*]
-	Shows the source read-only at _DIR_, until it is unmounted or the process
-	gets SIGTERM. It returns once the mount is usable and then logs to syslog;
+	Shows the source read-only at _DIR_, until it is unmounted or one of its two
+	processes gets SIGTERM. It returns once the mount is usable and then logs to syslog;
 	with *-f* it stays in the foreground. Root's mount is open to all local
 	users under the server's owners and modes; a user's is for that user.
+
+*remount* _DIR_
+	Hands the mount at _DIR_ to this program while its readers go on. The
+	_OPTIONS_ replace those of the same name; *immutable*, *noexec*, *uid*, *gid*
+	and *mode* cannot change. If it fails, the old program serves on.
 
 *cat* _HOST_:/_PATH_... [*--offset* _SIZE_] [*--length* _SIZE_]
 	Writes files, drives or streams, or a range of each, to standard output.

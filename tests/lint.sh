@@ -31,7 +31,7 @@ check_tidy() {
 }
 
 check_shell() {
-	on_files '*.sh' shellcheck .ci/run server/*.bash client/cli/*.bash
+	on_files '*.sh' shellcheck .ci/run server/*.bash client/cli/*.bash debian/*.postinst
 }
 
 check_python() {

@@ -12,7 +12,7 @@ declare -A groups=(
 		btrfs-progs e2fsprogs dmsetup procps prometheus util-linux-extra openssh-client
 		dropbear-bin"
 	[guest]="qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers udev"
-	[install]="debhelper lintian libmicrohttpd-dev bash-completion man-db systemd autofs tini"
+	[install]="debhelper lintian libmicrohttpd-dev bash-completion man-db systemd dbus autofs tini"
 	[cluster]="slurmctld slurmd slurm-client munge podman buildah crun mmdebstrap rpm openssl"
 	[arm64]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 	[lint]="clang-format clang-tidy shellcheck flake8 mypy"

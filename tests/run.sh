@@ -51,10 +51,10 @@ further_rdma_tests="guest or test_rails or test_library or test_keys or test_bad
 test_streams or test_checksums or test_life_cycle or test_stored_pages or test_tree_remembering"
 kernel_tests="test_drives or test_read_path or test_restricted_hosts or test_model_loading or \
 test_waiting_readers or test_tree_changes or test_tree_races or test_tree_cuts or \
-test_tree_following or test_tree_xattrs or test_tree_idmaps or \
+test_takeover or test_tree_following or test_tree_xattrs or test_tree_idmaps or \
 (test_tree_permissions and not contained)"
 mount_tests="test_tree_ or test_drives or test_read_path or test_life_cycle or \
-test_waiting_readers or test_reload or test_stats"
+test_waiting_readers or test_reload or test_stats or test_takeover or test_remount"
 contained_tests="$mount_tests or test_options or test_model_loading or test_read_only or \
 test_mount_helper or test_recovery or test_failing_drives"
 # Most of a system test is waiting.

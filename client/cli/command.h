@@ -37,4 +37,4 @@ struct command {
 };
 
 extern const struct command bench_command, cat_command, check_command, doctor_command,
-	keygen_command, ls_command, mount_command, stats_command;
+	keygen_command, ls_command, mount_command, remount_command, stats_command;

@@ -3,12 +3,13 @@
 #include <stdio.h>
 
 #include "client/cli/command.h"
+#include "client/fuse/successor.h"
 
 #define FLAGS_MAX 16
 
 static const struct command *const commands[] = {
-	&mount_command, &cat_command,    &ls_command,    &bench_command,
-	&stats_command, &doctor_command, &check_command, &keygen_command,
+	&mount_command, &remount_command, &cat_command,   &ls_command,     &bench_command,
+	&stats_command, &doctor_command,  &check_command, &keygen_command,
 };
 
 static const char options_help[] =
@@ -144,6 +145,7 @@ int main(int argc, char **argv)
 	int status;
 
 	log_to_stderr("penstock");
+	successor_run_if_asked(argc, argv);
 	status = dispatch(argc, argv, &failure);
 	if (!status && fflush(stdout))
 		status = fail(&failure, EXIT_FAILURE, "cannot write the output: %m");

@@ -13,7 +13,7 @@ static int run(struct invocation *invocation, struct failure *failure)
 	if (client_check_source(invocation->operands[0], failure))
 		return EXIT_USAGE;
 	return mounting_run(invocation->operands[0], invocation->operands[1], &invocation->options,
-			    flags->foreground, failure)
+			    flags->foreground ? MOUNTING_FOREGROUND : MOUNTING_DAEMON, failure)
 		       ? EXIT_FAILURE
 		       : EXIT_SUCCESS;
 }

@@ -3,6 +3,8 @@
 #include <stdio.h>
 
 #include "client/cli/mounting.h"
+#include "client/cli/remounting.h"
+#include "client/fuse/successor.h"
 #include "client/remote/client.h"
 #include "proto/base/clock.h"
 
@@ -46,10 +48,15 @@ static enum status run(int count, char **arguments, struct options *options,
 		return fail(failure, MOUNT_WRONG_USAGE, "usage: " SYNOPSIS);
 	if (client_check_source(arguments[optind], failure))
 		return MOUNT_WRONG_USAGE;
-	if (!fake &&
-	    mounting_run(arguments[optind], arguments[optind + 1], options, false, failure))
-		return MOUNT_FAILED;
-	return MOUNT_DONE;
+	if (fake)
+		return MOUNT_DONE;
+	if (options->remount)
+		return remounting_run(arguments[optind + 1], options, failure) ? MOUNT_FAILED
+									       : MOUNT_DONE;
+	return mounting_run(arguments[optind], arguments[optind + 1], options, MOUNTING_DAEMON,
+			    failure)
+		       ? MOUNT_FAILED
+		       : MOUNT_DONE;
 }
 
 int main(int argc, char **argv)
@@ -59,6 +66,7 @@ int main(int argc, char **argv)
 	enum status status;
 
 	log_to_stderr("mount.penstock");
+	successor_run_if_asked(argc, argv);
 	options_init(&options);
 	options.wait = DEFAULT_WAIT;
 	status = run(argc, argv, &options, &failure);

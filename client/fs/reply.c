@@ -25,12 +25,16 @@ static int frame(struct channel *channel, const struct caller *caller, int error
 {
 	struct fuse_out_header header = { sizeof(header), error, caller->unique };
 	struct iovec message[1 + REPLY_PARTS_MAX] = { { &header, sizeof(header) } };
+	int result;
 
 	for (unsigned i = 0; i < count; i++) {
 		message[1 + i] = parts[i];
 		header.len += parts[i].iov_len;
 	}
-	return channel->send(channel, caller->descriptor, message, 1 + (int)count);
+	result = channel->send(channel, caller->descriptor, message, 1 + (int)count);
+	if (caller->place)
+		channel->answered(channel, caller->place);
+	return result;
 }
 
 void reply_parts(struct channel *channel, const struct caller *caller, const struct iovec *parts,
@@ -47,6 +51,14 @@ void reply_data(struct channel *channel, const struct caller *caller, const void
 void reply_error(struct channel *channel, const struct caller *caller, int error)
 {
 	frame(channel, caller, error, NULL, 0);
+}
+
+/* fuse_dev_do_write() takes this for the answer to an INTERRUPT: EINVAL if there was none. */
+bool reply_is_awaited(struct channel *channel, const struct caller *caller)
+{
+	const struct caller interrupt = { caller->unique | 1, .descriptor = caller->descriptor };
+
+	return frame(channel, &interrupt, -EAGAIN, NULL, 0) != -ENOENT;
 }
 
 /* fuse_dev_do_write() finds the interrupted request only on its own descriptor, unknown to us. */

@@ -14,6 +14,8 @@ struct channel {
 	/* One whole message. Returns 0 or a negative errno. */
 	int (*send)(struct channel *channel, unsigned descriptor, const struct iovec *parts,
 		    int count);
+	/* For a caller that has a place. */
+	void (*answered)(struct channel *channel, unsigned place);
 	unsigned descriptors; /* numbered from 0; a reply must take the one that its request took */
 };
 
@@ -24,6 +26,7 @@ struct caller {
 	pid_t thread; /* 0 outside our PID namespace */
 	uid_t user;   /* USER_UNKNOWN on a mount that allows ID mapping */
 	unsigned descriptor;
+	unsigned place; /* where the channel keeps the request until it is answered, or 0 */
 };
 
 /* From /proc if need be. Only while the caller waits. */
@@ -35,6 +38,8 @@ void reply_data(struct channel *channel, const struct caller *caller, const void
 		size_t size);
 /* @error is 0 or a negative errno. */
 void reply_error(struct channel *channel, const struct caller *caller, int error);
+/* Whether the kernel still waits for this answer. If so, it repeats any INTERRUPT about it. */
+bool reply_is_awaited(struct channel *channel, const struct caller *caller);
 /* Has the kernel send this INTERRUPT again, unless the interrupted request has its answer. */
 void reply_interrupt_later(struct channel *channel, const struct caller *caller);
 

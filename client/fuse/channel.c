@@ -2,9 +2,6 @@
 #include "client/fuse/channel.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "client/fs/fs.h"
 #include "client/fs/operations.h"
@@ -19,33 +16,24 @@ static int write_message(struct channel *channel, unsigned descriptor, const str
 	return writev(device->fds[descriptor], parts, count) < 0 ? -errno : 0;
 }
 
-void device_init(struct device *device)
+static void answered(struct channel *channel, unsigned place)
 {
-	*device = (struct device){ { write_message } };
+	journal_answered(&container_of(channel, struct device, channel)->journal, place);
 }
 
-/* A user or a container may have been handed a connection, and be unable to open the device. */
-void device_clone(struct device *device, unsigned count)
+void device_init(struct device *device, struct journal_file *journal)
 {
-	uint32_t original = device->fds[0];
+	*device = (struct device){ { write_message, answered }, .journal.file = journal };
+}
 
-	while (device->channel.descriptors < count) {
-		int fd = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC);
-
-		if (fd < 0)
-			return;
-		if (ioctl(fd, FUSE_DEV_IOC_CLONE, &original)) {
-			close(fd);
-			return;
-		}
-		device->fds[device->channel.descriptors++] = fd;
-	}
+void device_attach(struct device *device, const struct holdings *holdings)
+{
+	device->fds = &holdings->fds[HOLDING_DEVICE];
+	device->channel.descriptors = holdings->count - HOLDING_DEVICE;
 }
 
 void device_close(struct device *device)
 {
-	for (unsigned i = 1; i < device->channel.descriptors; i++)
-		close(device->fds[i]);
 	device->channel.descriptors = 0;
 }
 
@@ -62,10 +50,8 @@ static struct handle *handle_in(const struct fs *fs, const void *body)
 }
 
 void channel_dispatch(struct fs_worker *worker, const struct fuse_in_header *request,
-		      unsigned descriptor, uint64_t now)
+		      const struct caller *caller)
 {
-	const struct caller caller = { request->unique, now, (pid_t)request->pid, request->uid,
-				       descriptor };
 	struct fs *fs = worker->fs;
 	struct node *node = node_find(&fs->tables, request->nodeid);
 	const void *body = request + 1;
@@ -76,44 +62,45 @@ void channel_dispatch(struct fs_worker *worker, const struct fuse_in_header *req
 	counter_add(&worker->fetcher.meter.fuse_requests, 1);
 	switch (request->opcode) {
 	case FUSE_LOOKUP:
-		return fs_lookup(worker, &caller, node, body);
+		return fs_lookup(worker, caller, node, body);
 	case FUSE_FORGET:
 		return node_forget(&fs->tables, node,
 				   ((const struct fuse_forget_in *)body)->nlookup);
 	case FUSE_BATCH_FORGET:
 		return forget(&fs->tables, (const void *)(batch + 1), batch->count);
 	case FUSE_GETATTR:
-		return fs_getattr(worker, &caller, node);
+		return fs_getattr(worker, caller, node);
 	case FUSE_READLINK:
-		return fs_readlink(worker, &caller, node);
+		return fs_readlink(worker, caller, node);
 	case FUSE_STATFS:
-		return fs_statfs(worker, &caller, node);
+		return fs_statfs(worker, caller, node);
 	case FUSE_GETXATTR:
-		return fs_getxattr(worker, &caller, node, (const char *)(xattr + 1), xattr->size);
+		return fs_getxattr(worker, caller, node, (const char *)(xattr + 1), xattr->size);
 	case FUSE_LISTXATTR:
-		return fs_getxattr(worker, &caller, node, NULL, xattr->size);
+		return fs_getxattr(worker, caller, node, NULL, xattr->size);
 	case FUSE_OPEN:
-		return fs_open(worker, &caller, node, open->flags);
+		return fs_open(worker, caller, node, open->flags);
 	case FUSE_READ:
-		return fs_read(worker, &caller, handle_in(fs, body), body);
+		return fs_read(worker, caller, handle_in(fs, body), body);
 	case FUSE_LSEEK:
-		return fs_lseek(worker, &caller, node, body);
+		return fs_lseek(worker, caller, node, body);
 	case FUSE_OPENDIR:
-		return fs_opendir(worker, &caller, node, open->flags);
+		return fs_opendir(worker, caller, node, open->flags);
 	case FUSE_READDIRPLUS:
-		return fs_readdirplus(worker, &caller, handle_in(fs, body), body);
+		return fs_readdirplus(worker, caller, handle_in(fs, body), body);
 	case FUSE_IOCTL:
-		return fs_ioctl(worker, &caller, handle_in(fs, body), body);
+		return fs_ioctl(worker, caller, handle_in(fs, body), body);
 	case FUSE_RELEASE:
 	case FUSE_RELEASEDIR:
-		fs_release(worker, handle_in(fs, body));
-		return reply_error(fs->channel, &caller, 0);
+		if (handle_in(fs, body)) /* or a predecessor has got this far */
+			fs_release(worker, handle_in(fs, body));
+		return reply_error(fs->channel, caller, 0);
 	case FUSE_INTERRUPT:
 		if (!watchdog_interrupt(&fs->watchdog,
 					((const struct fuse_interrupt_in *)body)->unique))
-			reply_interrupt_later(fs->channel, &caller);
+			reply_interrupt_later(fs->channel, caller);
 		return;
 	default:
-		return reply_error(fs->channel, &caller, -ENOSYS);
+		return reply_error(fs->channel, caller, -ENOSYS);
 	}
 }

@@ -7,6 +7,8 @@
 #include <fuse_lowlevel.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "client/fuse/mount_point.h"
@@ -67,7 +69,7 @@ static uint64_t wanted_flags(const struct fs *fs)
 	       (fs->kernel_judges ? FUSE_POSIX_ACL | ALLOW_IDMAP : 0);
 }
 
-static int answer_init(struct device *device, struct fs *fs)
+static int answer_init(int fd, struct fs *fs)
 {
 	struct fuse_in_header *request = calloc(1, REQUEST_BUFFER_SIZE);
 	const struct fuse_init_in *offer;
@@ -75,9 +77,11 @@ static int answer_init(struct device *device, struct fs *fs)
 		struct fuse_init_out out;
 		uint32_t words[sizeof(struct fuse_init_out) / sizeof(uint32_t)];
 	} reply;
+	struct fuse_out_header head = { sizeof(head) + sizeof(reply) };
+	const struct iovec parts[] = { { &head, sizeof(head) }, { &reply, sizeof(reply) } };
 	uint64_t flags;
 
-	if (!request || read(device->fds[0], request, REQUEST_BUFFER_SIZE) <= 0 ||
+	if (!request || read(fd, request, REQUEST_BUFFER_SIZE) <= 0 ||
 	    request->opcode != FUSE_INIT ||
 	    (offer = (void *)(request + 1))->minor < PROTOCOL_MINOR) {
 		free(request);
@@ -98,23 +102,18 @@ static int answer_init(struct device *device, struct fs *fs)
 		.max_pages = SLOT_SIZE / getpagesize(),
 	};
 	reply.words[INIT_OUT_FLAGS2] = flags >> 32;
-	reply_data(&device->channel, &(struct caller){ request->unique }, &reply, sizeof(reply));
+	head.unique = request->unique;
 	free(request);
-	return 0;
+	return writev(fd, parts, ARRAY_SIZE(parts)) < 0 ? -errno : 0;
 }
 
-/* Only root may, and only after INIT. Others keep the kernel's 128 KiB. */
-static void set_kernel_readahead(const struct fs *fs, const char *directory)
+void kernel_set_readahead(const struct fs *fs, dev_t device)
 {
-	struct statx status;
 	char path[80];
 	int fd;
 
-	/* This must not send a request: nobody answers them yet. */
-	if (statx(AT_FDCWD, directory, AT_STATX_DONT_SYNC, 0, &status))
-		return;
-	snprintf(path, sizeof(path), "/sys/class/bdi/%u:%u/read_ahead_kb", status.stx_dev_major,
-		 status.stx_dev_minor);
+	snprintf(path, sizeof(path), "/sys/class/bdi/%u:%u/read_ahead_kb", major(device),
+		 minor(device));
 	fd = open(path, O_WRONLY | O_CLOEXEC);
 	if (fd < 0)
 		return;
@@ -122,38 +121,66 @@ static void set_kernel_readahead(const struct fs *fs, const char *directory)
 	close(fd);
 }
 
-int kernel_mount(struct fuse_session **session, struct device *device, struct fs *fs,
-		 const char *directory, struct failure *failure)
+static int hold_and_close(struct holdings *holdings, int fd)
 {
+	int error = fd < 0 ? -errno : holdings_add(holdings, fd);
+
+	close(fd);
+	return error;
+}
+
+/* A user or a container may have been handed a connection, and be unable to open the device. */
+static void clone_device(struct holdings *holdings, unsigned count)
+{
+	uint32_t original = holdings->fds[HOLDING_DEVICE];
+
+	for (unsigned i = 1; i < count; i++) {
+		int fd = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+
+		if (fd >= 0 && ioctl(fd, FUSE_DEV_IOC_CLONE, &original))
+			close(fd);
+		else
+			hold_and_close(holdings, fd);
+	}
+}
+
+static int hold(struct holdings *holdings, const struct fs *fs, int device)
+{
+	int abort_file = mount_point_open_abort(holdings->estate->device);
+
+	return holdings_add(holdings, fs->tables.nodes.fd)
+		       ?: holdings_add(holdings, fs->tables.handles.fd)
+		       ?: hold_and_close(holdings, abort_file >= 0 ? abort_file : open("/dev/null", O_WRONLY))
+		       ?: hold_and_close(holdings, device);
+}
+
+int kernel_mount(struct holdings *holdings, struct fs *fs, struct failure *failure)
+{
+	/* libfuse frees all of it only by unmounting, which may fall to another process. */
+	static struct fuse_session *volatile session;
+	const char *directory = holdings->estate->directory;
 	int error = mount_point_clear(directory, failure);
 
 	if (error)
 		return error;
 	fuse_set_log_func(keep_complaint);
 	failure_set(&libfuse_complaint, "fusermount3 failed");
-	*session = create_session(fs);
-	if (!*session || fuse_session_mount(*session, directory))
+	session = create_session(fs);
+	if (!session || fuse_session_mount(session, directory))
 		return fail(failure, -EPERM,
 			    "cannot mount on %s: %s; check that you may use /dev/fuse and write to "
 			    "that directory",
 			    directory, libfuse_complaint.text);
-	device->fds[0] = fuse_session_fd(*session);
-	device->channel.descriptors = 1;
-	if (answer_init(device, fs))
+	holdings->estate->device = mount_point_device(directory);
+	error = hold(holdings, fs, fuse_session_fd(session));
+	if (error) {
+		fuse_session_unmount(session);
+		return fail(failure, error, "cannot start: %s", strerror(-error));
+	}
+	if (answer_init(holdings->fds[HOLDING_DEVICE], fs))
 		return fail(failure, -EPROTO,
 			    "the kernel refused the FUSE session; Linux 5.14 or later is needed");
-	fcntl(device->fds[0], F_SETFL, O_NONBLOCK);
-	device_clone(device, fs->worker_count);
-	set_kernel_readahead(fs, directory);
+	fcntl(holdings->fds[HOLDING_DEVICE], F_SETFL, O_NONBLOCK);
+	clone_device(holdings, fs->worker_count);
 	return 0;
-}
-
-void kernel_unmount(struct fuse_session *session, struct device *device)
-{
-	/* libfuse closes its descriptor first, so that the unmount waits for no answer of ours. */
-	device_close(device);
-	if (!session)
-		return;
-	fuse_session_unmount(session);
-	fuse_session_destroy(session);
 }

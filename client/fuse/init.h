@@ -1,11 +1,9 @@
 /* The mount as the kernel sees it: the mount itself, and what INIT agrees on. */
 #pragma once
 
-#include "client/fuse/channel.h"
+#include "client/fuse/holdings.h"
 
-struct fuse_session;
-
-/* Mounts, opens @device and answers INIT. Unmount even if this fails. */
-int kernel_mount(struct fuse_session **session, struct device *device, struct fs *fs,
-		 const char *directory, struct failure *failure);
-void kernel_unmount(struct fuse_session *session, struct device *device);
+/* Mounts, answers INIT and completes the holdings. Unmount those even if this fails. */
+int kernel_mount(struct holdings *holdings, struct fs *fs, struct failure *failure);
+/* Only root may. Others keep the kernel's 128 KiB. */
+void kernel_set_readahead(const struct fs *fs, dev_t device);

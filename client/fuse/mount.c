@@ -1,35 +1,22 @@
-/* Sets a mount up, in an order that leaves nothing mounted if any step fails, and takes it down. */
+/* Starts the workers, takes signals, and ends the mount or leaves it to a successor. */
 #include "client/fuse/mount.h"
 
 #include <errno.h>
-#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "client/fs/fs.h"
 #include "client/fs/resize.h"
+#include "client/fs/takeover.h"
+#include "client/fuse/guard.h"
 #include "client/fuse/init.h"
-#include "client/fuse/mount_point.h"
-#include "client/fuse/sentinel.h"
-#include "client/fuse/worker.h"
+#include "client/fuse/seats.h"
 
 #define WATCHDOG_PERIOD (250 * MILLISECOND)
+#define PREDECESSOR_PERIOD (10 * MILLISECOND)
 #define POOL_THREADS 8
-
-struct mount {
-	struct fs fs;
-	struct fs_estate estate;
-	struct device device;
-	struct fuse_session *session;
-	struct threads threads;
-
-	/* The main thread's. */
-	struct loop loop;
-	struct timer watchdog;
-	struct task roused;
-	struct watch signals;
-};
 
 static void set_watchdog(struct task *task)
 {
@@ -54,84 +41,129 @@ static void run_watchdog(struct task *task)
 		set_watchdog(&mount->roused);
 }
 
+static void end_takeover(struct task *task)
+{
+	struct mount *mount = container_of(task, struct mount, takeover.task);
+
+	if (!list_empty(&mount->fs.inherited) && seats_predecessor_lingers(&mount->role->holdings))
+		loop_set_timer(&mount->loop, &mount->takeover,
+			       mount->loop.now + PREDECESSOR_PERIOD);
+	else
+		takeover_end(&mount->fs, &mount->loop);
+}
+
+/* The successor takes over as after a death, so nothing is put in order for it. */
+static _Noreturn void yield(struct mount *mount)
+{
+	log_flush();
+	threads_stop(&mount->threads);
+	_exit(EXIT_SUCCESS);
+}
+
 static void signalled(struct watch *watch, uint32_t events)
 {
 	struct mount *mount = container_of(watch, struct mount, signals);
 	struct signalfd_siginfo arrived;
 
 	while (read(watch->fd, &arrived, sizeof(arrived)) > 0) {
-		if (arrived.ssi_signo == SIGHUP)
+		if (arrived.ssi_signo == SIGUSR1)
+			yield(mount);
+		else if (arrived.ssi_signo == SIGHUP)
 			client_reload_key(mount->fs.client);
-		else
+		else if (arrived.ssi_signo != SIGCHLD)
 			loop_stop(&mount->loop);
 	}
 }
 
-static int serve(struct mount *mount, const char *directory, void (*ready)(void),
-		 struct failure *failure)
+static void stop_working(struct mount *mount)
 {
-	sigset_t wanted;
-	pid_t sentinel;
-	int error = pool_init(POOL_THREADS);
-
-	if (error)
-		return fail(failure, error, "cannot start: %s", strerror(-error));
-	sigemptyset(&wanted);
-	sigaddset(&wanted, SIGTERM);
-	sigaddset(&wanted, SIGINT);
-	sigaddset(&wanted, SIGHUP);
-	sigprocmask(SIG_BLOCK, &wanted, NULL);
-	mount->signals = (struct watch){ signalfd(-1, &wanted, SFD_CLOEXEC | SFD_NONBLOCK),
-					 .ready = signalled };
-	loop_watch(&mount->loop, &mount->signals, EPOLLIN);
-
-	error = kernel_mount(&mount->session, &mount->device, &mount->fs, directory, failure);
-	sentinel = error ? 0 : sentinel_start(directory);
-	error = error ?: threads_start(&mount->threads, &mount->fs, &mount->device, failure);
-	if (!error) {
-		ready();
-		mount->fs.watchdog.rouse = rouse_watchdog;
-		loop_defer(&mount->loop, &mount->watchdog.task);
-		loop_run(&mount->loop);
-	}
+	takeover_end(&mount->fs, &mount->loop);
 	resizes_finish(&mount->fs);
 	threads_stop(&mount->threads);
 	pool_destroy();
-	sentinel_stop(sentinel);
 	watchdog_fail_all(&mount->fs.watchdog);
-	kernel_unmount(mount->session, &mount->device);
-	loop_watch(&mount->loop, &mount->signals, 0);
-	close(mount->signals.fd);
-	return error;
+	device_close(&mount->device);
 }
 
-int mount_run(struct client *client, const char *directory, void (*ready)(void),
-	      struct failure *failure)
+/* The mount is gone when this process is, whichever of the two takes it away. */
+static void end(struct mount *mount)
 {
-	struct mount *mount = calloc(1, sizeof(*mount));
-	int error = mount ? loop_init(&mount->loop, 0) : -ENOMEM;
-	char real[PATH_MAX];
+	struct holdings *holdings = &mount->role->holdings;
 
-	if (error) {
-		free(mount);
+	holdings->estate->ending = true;
+	stop_working(mount);
+	if (seats_have_keeper(holdings))
+		holdings_let_go(holdings, false);
+	else
+		holdings_unmount(holdings);
+	seat_leave(&holdings->estate->helm);
+	seats_await_no_keeper(holdings);
+}
+
+static int start(struct mount *mount, struct failure *failure)
+{
+	struct holdings *holdings = &mount->role->holdings;
+	struct estate *estate = holdings->estate;
+	sigset_t taken = role_block_signals();
+	int error;
+
+	mount->signals.fd = signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK);
+	error = mount->signals.fd < 0 ? -errno : loop_watch(&mount->loop, &mount->signals, EPOLLIN);
+	error = error ?: pool_init(POOL_THREADS) ?: guard_start(holdings);
+	if (error)
 		return fail(failure, error, "cannot start: %s", strerror(-error));
-	}
-	signal(SIGPIPE, SIG_IGN);
-	signal(SIGXFSZ, SIG_IGN); /* the tables are a file */
-	device_init(&mount->device);
+	mount->fs.watchdog.rouse = rouse_watchdog;
+	key_file_mirror(mount->fs.client->key_file, &terms_at(estate, estate->remounts)->seed.key);
+	kernel_set_readahead(&mount->fs, estate->device);
+	return threads_start(&mount->threads, &mount->fs, &mount->device, estate->oars, failure);
+}
+
+int mount_serve(struct mount *mount, void (*ready)(struct role *role), struct failure *failure)
+{
+	int error = start(mount, failure);
+
+	if (error)
+		return error;
+	ready(mount->role);
+	loop_defer(&mount->loop, &mount->watchdog.task);
+	loop_defer(&mount->loop, &mount->takeover.task);
+	if (!mount->role->holdings.estate->ending)
+		loop_run(&mount->loop);
+	end(mount);
+	return 0;
+}
+
+void mount_note_terms(struct mount *mount, struct terms *terms, const char *options)
+{
+	snprintf(terms->options, sizeof(terms->options), "%s", options);
+	terms->host = mount->fs.host;
+	client_sow(mount->fs.client, &terms->seed);
+}
+
+int mount_init(struct mount *mount, struct role *role, struct failure *failure)
+{
+	int error;
+
+	*mount = (struct mount){ role, .signals = { -1, .ready = signalled } };
+	device_init(&mount->device, &role->holdings.estate->journal);
 	task_init(&mount->watchdog.task, run_watchdog);
+	task_init(&mount->takeover.task, end_takeover);
 	task_init(&mount->roused, set_watchdog);
 	mount->threads.main_loop = &mount->loop;
-	mount->fs.estate = &mount->estate;
-	mount->fs.client = client;
+	mount->fs.estate = &role->holdings.estate->fs;
 	mount->fs.channel = &mount->device.channel;
 	mount->fs.kernel_judges = !geteuid();
+	error = loop_init(&mount->loop, 0);
+	return error ? fail(failure, error, "cannot start: %s", strerror(-error)) : 0;
+}
 
-	error = mount_point_check(directory, client->source, real, failure);
-	error = error ?: fs_init(&mount->fs, failure);
-	error = error ?: serve(mount, real, ready, failure);
+void mount_destroy(struct mount *mount)
+{
 	fs_destroy(&mount->fs);
+	if (mount->signals.fd >= 0) {
+		loop_watch(&mount->loop, &mount->signals, 0);
+		close(mount->signals.fd);
+	}
 	loop_destroy(&mount->loop);
-	free(mount);
-	return error;
+	client_destroy(mount->fs.client);
 }

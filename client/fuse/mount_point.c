@@ -9,9 +9,58 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "client/fuse/control.h"
+#include "proto/base/clock.h"
+#include "proto/base/cpus.h"
+
+#define CONTROL_FOLDER "/sys/fs/fuse/connections"
+#define KERNEL_MINOR_BITS 20
+/* Of linux/mount.h, which clashes with the sys/mount.h of some C libraries. */
+#define CLOSE_ON_EXEC 1
+#define CREATE_FILE_SYSTEM 6
+/* A live mount's root answers within half a second, whatever its server does. */
+#define ANSWER_PATIENCE_SECONDS 3
+
+dev_t mount_point_device(const char *directory)
+{
+	struct statx status;
+
+	if (statx(AT_FDCWD, directory, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, 0, &status))
+		return 0;
+	return makedev(status.stx_dev_major, status.stx_dev_minor);
+}
+
+/* Root's own instance is attached nowhere, so it needs none to be mounted and keeps none busy. */
+static int open_control_folder(void)
+{
+	int context = (int)syscall(SYS_fsopen, "fusectl", CLOSE_ON_EXEC), folder = -1;
+
+	if (context >= 0 && !syscall(SYS_fsconfig, context, CREATE_FILE_SYSTEM, NULL, NULL, 0))
+		folder = (int)syscall(SYS_fsmount, context, CLOSE_ON_EXEC, 0);
+	if (context >= 0)
+		close(context);
+	return folder >= 0 ? folder : open(CONTROL_FOLDER, O_PATH | O_CLOEXEC);
+}
+
+int mount_point_open_abort(dev_t device)
+{
+	int folder = open_control_folder(), file;
+	char name[32];
+
+	if (folder < 0)
+		return -1;
+	snprintf(name, sizeof(name), "%u/abort",
+		 major(device) << KERNEL_MINOR_BITS | minor(device));
+	file = openat(folder, name, O_WRONLY | O_CLOEXEC);
+	close(folder);
+	return file;
+}
 
 /* Whether the topmost mount on @real is a Penstock mount: of @source, unless that is NULL. */
 static bool is_ours(const char *real, const char *source)
@@ -33,11 +82,41 @@ static bool is_ours(const char *real, const char *source)
 }
 
 /* stat() might be answered from the kernel's cache. */
-static bool is_dead(const char *real)
+static void *ask_if_dead(void *real)
 {
 	struct statfs status;
+	bool dead = statfs(real, &status) && (errno == ENOTCONN || errno == ECONNABORTED);
 
-	return statfs(real, &status) && (errno == ENOTCONN || errno == ECONNABORTED);
+	return dead ? real : NULL;
+}
+
+/* Both of its processes were killed, but a thread that waits for a page holds the connection. */
+static void abort_if_unkept(dev_t device)
+{
+	int keeper = control_connect(device);
+	int file = keeper == -ENOENT ? mount_point_open_abort(device) : -1;
+
+	if (keeper >= 0)
+		close(keeper);
+	if (file >= 0 && write(file, "1", 1) < 0)
+		log_line("cannot abort a mount that does not answer: %m");
+	if (file >= 0)
+		close(file);
+}
+
+static bool is_dead(const char *real)
+{
+	struct timespec limit = { time(NULL) + ANSWER_PATIENCE_SECONDS };
+	pthread_t asker;
+	void *dead;
+
+	if (thread_start(&asker, "ask", CPU_ANY, ask_if_dead, (char *)real))
+		return false;
+	if (pthread_timedjoin_np(asker, &dead, &limit)) {
+		abort_if_unkept(mount_point_device(real));
+		pthread_join(asker, &dead);
+	}
+	return dead;
 }
 
 /* Unlike realpath(), this asks nothing of a file system that is mounted there. */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/fuse/seats.h"
 #include "proto/base/cpus.h"
 
 /*
@@ -21,8 +22,8 @@ struct worker_thread {
 	unsigned descriptor; /* its own, if there are enough */
 	struct watch requests;
 	struct fuse_in_header *request;
+	pthread_mutex_t *oar;
 	pthread_t thread;
-	bool started;
 };
 
 /* One request wakes one worker: the first that sleeps. */
@@ -36,39 +37,55 @@ static void take_requests(struct watch *watch, uint32_t events)
 {
 	struct worker_thread *thread = container_of(watch, struct worker_thread, requests);
 	const struct fuse_in_header *request = thread->request;
+	struct threads *threads = thread->threads;
 	uint64_t until = 0;
 
 	for (unsigned i = 0; i < BATCH_REQUESTS; i++) {
-		uint64_t now;
+		struct caller caller;
+		int error = journal_read(threads->journal, thread - threads->all, watch->fd,
+					 thread->descriptor, thread->request, &caller);
 
-		if (read(watch->fd, thread->request, REQUEST_BUFFER_SIZE) < 0) {
-			if (errno == EAGAIN || errno == EINTR || errno == ENOENT)
-				return;
+		if (error == -EAGAIN || error == -EINTR || error == -ENOENT)
+			return;
+		if (error) {
 			watch_requests(thread, false); /* unmounted */
-			loop_stop(thread->threads->main_loop);
+			loop_stop(threads->main_loop);
 			return;
 		}
-		now = clock_now();
-		until = until ?: now + BATCH_TIME;
-		channel_dispatch(thread->worker, request, thread->descriptor, now);
+		until = until ?: caller.arrived_at + BATCH_TIME;
+		channel_dispatch(thread->worker, request, &caller);
 		if (request->opcode == FUSE_LOOKUP || request->opcode == FUSE_OPEN ||
 		    clock_now() > until)
 			return;
 	}
 }
 
-static void *run(void *loop)
+static void *run(void *argument)
 {
-	loop_run(loop);
+	struct worker_thread *thread = argument;
+
+	seat_take(thread->oar);
+	loop_run(&thread->worker->loop);
+	seat_leave(thread->oar);
 	return NULL;
 }
 
-int threads_start(struct threads *threads, struct fs *fs, const struct device *device,
-		  struct failure *failure)
+static void replay(struct threads *threads)
+{
+	struct fuse_in_header *request = threads->all->request;
+	struct caller caller = {};
+
+	for (unsigned i = 0; journal_replay(threads->journal, request, &caller); i++)
+		channel_dispatch(threads->all[i % threads->count].worker, request, &caller);
+}
+
+int threads_start(struct threads *threads, struct fs *fs, struct device *device,
+		  pthread_mutex_t *oars, struct failure *failure)
 {
 	const cpu_set_t *cpus = &fs->options->cpus;
 	int error = 0;
 
+	threads->journal = &device->journal;
 	threads->all = calloc(fs->worker_count, sizeof(*threads->all));
 	if (!threads->all)
 		return fail(failure, -ENOMEM, "out of memory");
@@ -80,20 +97,23 @@ int threads_start(struct threads *threads, struct fs *fs, const struct device *d
 			.worker = &fs->workers[threads->count],
 			.descriptor = descriptor,
 			.requests = { device->fds[descriptor], .ready = take_requests },
-			.request = malloc(REQUEST_BUFFER_SIZE),
+			.request = journal_buffer(),
+			.oar = &oars[threads->count],
 		};
+		if (!threads->all[threads->count].request)
+			return fail(failure, -ENOMEM, "out of memory");
 	}
+	replay(threads);
 	for (unsigned i = 0; i < threads->count && !error; i++) {
 		struct worker_thread *thread = &threads->all[i];
 		char name[16];
 
 		snprintf(name, sizeof(name), "worker-%u", i % THREADS_MAX);
-		error = thread->request ? watch_requests(thread, true) : -ENOMEM;
+		error = watch_requests(thread, true);
 		error = error
 				?: thread_start(&thread->thread, name,
 						CPU_COUNT(cpus) ? cpus_pick(cpus, i) : CPU_ANY, run,
-						&thread->worker->loop);
-		thread->started = !error;
+						thread);
 		/* This only gains speed, so it may fail. */
 		if (!error && CPU_COUNT(&fs->sizing.cpus))
 			pthread_setaffinity_np(thread->thread, sizeof(cpu_set_t), &fs->sizing.cpus);
@@ -106,8 +126,7 @@ void threads_stop(struct threads *threads)
 	for (unsigned i = 0; i < threads->count; i++)
 		loop_stop(&threads->all[i].worker->loop);
 	for (unsigned i = 0; i < threads->count; i++) {
-		if (threads->all[i].started)
-			pthread_join(threads->all[i].thread, NULL);
+		pthread_join(threads->all[i].thread, NULL);
 		watch_requests(&threads->all[i], false);
 		free(threads->all[i].request);
 	}

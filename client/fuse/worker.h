@@ -6,10 +6,11 @@
 struct threads {
 	struct worker_thread *all;
 	unsigned count;
+	struct journal *journal;
 	struct loop *main_loop; /* stopped at an unmount */
 };
 
-/* Stop them even if this fails.  */
-int threads_start(struct threads *threads, struct fs *fs, const struct device *device,
-		  struct failure *failure);
+/* Gives them the requests that were inherited first. Each holds one of the @oars while it runs. */
+int threads_start(struct threads *threads, struct fs *fs, struct device *device,
+		  pthread_mutex_t *oars, struct failure *failure);
 void threads_stop(struct threads *threads);

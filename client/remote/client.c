@@ -24,9 +24,19 @@ int client_check_source(const char *source, struct failure *failure)
 		    source);
 }
 
+static int resume_route(struct route *route, const struct route_seed *seed)
+{
+	memcpy(route->remote, seed->remote, sizeof(route->remote));
+	route->local = seed->local;
+	route->remote_count = seed->remote_count;
+	route->state = seed->state;
+	route->fallback_explained = seed->state == ROUTE_TCP;
+	return 0;
+}
+
 /* @text is ADDRESS or ADDRESS@LOCAL. */
 static int add_route(struct client *client, const char *text, size_t length,
-		     struct failure *failure)
+		     const struct client_seed *seed, struct failure *failure)
 {
 	struct route *route = &client->routes[client->route_count++];
 	char *local;
@@ -38,6 +48,8 @@ static int add_route(struct client *client, const char *text, size_t length,
 	if (!route->name)
 		return fail(failure, -ENOMEM, "out of memory");
 	strsep(&local, "@");
+	if (seed)
+		return resume_route(route, &seed->routes[route - client->routes]);
 	if (local)
 		count = address_resolve(local, 0, &route->local, 1, failure);
 	if (count >= 0)
@@ -47,7 +59,8 @@ static int add_route(struct client *client, const char *text, size_t length,
 	return MIN(count, 0);
 }
 
-static int set_up(struct client *client, const char *source, struct failure *failure)
+static int set_up(struct client *client, const char *source, const struct client_seed *seed,
+		  struct failure *failure)
 {
 	const struct setting_texts *rails = &client->options.rails;
 	const char *colon = end_of_host(source);
@@ -60,14 +73,16 @@ static int set_up(struct client *client, const char *source, struct failure *fai
 	client->memory = link_memory_create(true);
 	if (!client->source || !client->path || !client->memory)
 		return fail(failure, -ENOMEM, "out of memory");
-	error = add_route(client, source, colon - source, failure);
+	error = add_route(client, source, colon - source, seed, failure);
 	for (unsigned i = 0; i < rails->count && !error; i++)
-		error = add_route(client, rails->items[i], strlen(rails->items[i]), failure);
-	return error ?: key_file_open(&client->key_file, client->options.key, failure);
+		error = add_route(client, rails->items[i], strlen(rails->items[i]), seed, failure);
+	return error
+		       ?: key_file_open(&client->key_file, client->options.key,
+					seed ? &seed->key : NULL, failure);
 }
 
-int client_create(struct client **result, const char *source, struct options *options,
-		  struct failure *failure)
+int client_resume(struct client **result, const char *source, struct options *options,
+		  const struct client_seed *seed, struct failure *failure)
 {
 	struct client *client = calloc(1, sizeof(*client));
 	int error;
@@ -79,12 +94,31 @@ int client_create(struct client **result, const char *source, struct options *op
 	client->options = *options;
 	options_init(options);
 	pthread_mutex_init(&client->lock, NULL);
-	error = set_up(client, source, failure);
+	error = set_up(client, source, seed, failure);
 	if (error)
 		client_destroy(client);
 	else
 		*result = client;
 	return error;
+}
+
+int client_create(struct client **client, const char *source, struct options *options,
+		  struct failure *failure)
+{
+	return client_resume(client, source, options, NULL, failure);
+}
+
+void client_sow(const struct client *client, struct client_seed *seed)
+{
+	key_file_get(client->key_file, &seed->key);
+	for (unsigned i = 0; i < client->route_count; i++) {
+		const struct route *route = &client->routes[i];
+
+		seed->routes[i] = (struct route_seed){ .local = route->local,
+						       route->remote_count,
+						       route->state };
+		memcpy(seed->routes[i].remote, route->remote, sizeof(route->remote));
+	}
 }
 
 void client_destroy(struct client *client)
@@ -144,6 +178,20 @@ int client_fit_memlock(const struct client *client, unsigned queue_count, size_t
 		 limit / KIB, room / MIB, *size / MIB, (queues + devices * *size) / KIB);
 	*size = room;
 	return 0;
+}
+
+bool client_error_may_pass(int error)
+{
+	static const int passing[] = { EADDRNOTAVAIL, ECONNREFUSED, ECONNRESET, EHOSTDOWN,
+				       EHOSTUNREACH,  EIO,          ENETDOWN,   ENETUNREACH,
+				       ENODEV,        EPIPE,        ESHUTDOWN,  ETIMEDOUT,
+				       EUSERS };
+
+	for (size_t i = 0; i < ARRAY_SIZE(passing); i++) {
+		if (error == -passing[i])
+			return true;
+	}
+	return false;
 }
 
 enum route_state client_state(const struct client *client)

@@ -66,6 +66,16 @@ struct client {
 	counter reconnects;
 };
 
+/* What a client has found out at its start, in a form that another process can take. */
+struct client_seed {
+	struct key key;
+	struct route_seed {
+		union address remote[RAIL_ADDRESSES_MAX], local;
+		unsigned remote_count;
+		enum route_state state;
+	} routes[RAILS_MAX];
+};
+
 /* What each link asks for, unless the client has a window of its own. */
 static inline unsigned client_window(const struct options *options)
 {
@@ -83,6 +93,10 @@ int client_check_source(const char *source, struct failure *failure);
 /* Takes over @options, also if it fails. Resolves names and reads the key, but does not connect. */
 int client_create(struct client **client, const char *source, struct options *options,
 		  struct failure *failure);
+/* Likewise, but it asks nobody: @seed is of a client with the same source and rails. */
+int client_resume(struct client **client, const char *source, struct options *options,
+		  const struct client_seed *seed, struct failure *failure);
+void client_sow(const struct client *client, struct client_seed *seed);
 /* Its queues must be gone. */
 void client_destroy(struct client *client);
 
@@ -101,6 +115,9 @@ size_t client_pinned_size(unsigned devices, unsigned queue_count, unsigned windo
 /* Once connected: shrinks *@size to the buffers that may be pinned beside that many queues. */
 int client_fit_memlock(const struct client *client, unsigned queue_count, size_t *size,
 		       struct failure *failure);
+
+/* Whether @error is to be expected while the network, the server or its drives are coming up. */
+bool client_error_may_pass(int error);
 
 /* The best that any rail has at present. */
 enum route_state client_state(const struct client *client);

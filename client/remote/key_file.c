@@ -12,7 +12,7 @@
 struct key_file {
 	char *path;
 	pthread_mutex_t lock;
-	struct key newest, accepted;
+	struct key newest, accepted, *mirror;
 	bool has_accepted, fallen_back;
 	bool wanted, by_user; /* a reading that has not begun yet */
 	bool reading, closed; /* whichever comes last frees it */
@@ -38,7 +38,8 @@ static void destroy(struct key_file *file)
 	free(file);
 }
 
-int key_file_open(struct key_file **result, const char *path, struct failure *failure)
+int key_file_open(struct key_file **result, const char *path, const struct key *known,
+		  struct failure *failure)
 {
 	struct key_file *file = calloc(1, sizeof(*file));
 	char usual[PATH_MAX];
@@ -50,8 +51,12 @@ int key_file_open(struct key_file **result, const char *path, struct failure *fa
 	key_default_path(usual);
 	/* Symlinks stay in it: Kubernetes changes a secret by moving one. */
 	file->path = absolute(path ?: usual);
-	error = file->path ? key_load(&file->newest, path ?: usual, failure)
-			   : fail(failure, -ENOMEM, "out of memory");
+	error = file->path ? 0 : fail(failure, -ENOMEM, "out of memory");
+	file->has_accepted = known;
+	if (known)
+		file->newest = file->accepted = *known;
+	else if (!error)
+		error = key_load(&file->newest, path ?: usual, failure);
 	if (error)
 		destroy(file);
 	else
@@ -149,6 +154,13 @@ void key_file_reload(struct key_file *file)
 	pthread_mutex_unlock(&file->lock);
 }
 
+void key_file_mirror(struct key_file *file, struct key *mirror)
+{
+	pthread_mutex_lock(&file->lock);
+	file->mirror = mirror;
+	pthread_mutex_unlock(&file->lock);
+}
+
 void key_file_get(struct key_file *file, struct key *key)
 {
 	pthread_mutex_lock(&file->lock);
@@ -171,6 +183,8 @@ void key_file_accepted(struct key_file *file, const struct key *key)
 	pthread_mutex_lock(&file->lock);
 	if (key_equal(key, &file->newest)) {
 		file->accepted = *key;
+		if (file->mirror)
+			*file->mirror = *key;
 		file->has_accepted = true;
 		file->fallen_back = false;
 	} else if (file->fallen_back && key_equal(key, &file->accepted)) {

@@ -9,13 +9,20 @@
 
 struct key_file;
 
-/* @path is NULL for the default. A relative one keeps its meaning after a chdir(). */
-int key_file_open(struct key_file **file, const char *path, struct failure *failure);
+/*
+ * @path is NULL for the default. A relative one keeps its meaning after a chdir(). With a key that
+ * is @known to have been accepted, the file is not read yet.
+ */
+int key_file_open(struct key_file **file, const char *path, const struct key *known,
+		  struct failure *failure);
 /* Does not wait for a reading that is under way. */
 void key_file_close(struct key_file *file);
 
 /* Reads the file again, on a thread of its own, and logs the result. */
 void key_file_reload(struct key_file *file);
+
+/* From now on, each key that the server accepts is also written to @mirror. */
+void key_file_mirror(struct key_file *file, struct key *mirror);
 
 /* The key that connections should use now. */
 void key_file_get(struct key_file *file, struct key *key);

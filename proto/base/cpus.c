@@ -59,6 +59,11 @@ int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void
 
 	pthread_attr_init(&attributes);
 	sigfillset(&all);
+	/* A fault that is blocked passes its handler by. */
+	sigdelset(&all, SIGSEGV);
+	sigdelset(&all, SIGBUS);
+	sigdelset(&all, SIGILL);
+	sigdelset(&all, SIGFPE);
 	pthread_attr_setsigmask_np(&attributes, &all);
 	if (cpu != CPU_ANY) {
 		cpu_set_t only = only_core(cpu);

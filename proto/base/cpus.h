@@ -20,7 +20,7 @@ uint64_t cpus_default_spin(void);
 /* The @index-th core of @set, going round. @set must not be empty. */
 int cpus_pick(const cpu_set_t *set, unsigned index);
 
-/* Starts a thread with all signals blocked, pinned to @cpu unless that is CPU_ANY. */
+/* Starts a thread with all signals but faults blocked, pinned to @cpu unless that is CPU_ANY. */
 int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void *),
 		 void *argument);
 /* The thread stays where it is if the cpuset has lost @cpu. */

@@ -41,7 +41,8 @@ class End:
 
     def threads(self):
         pid, = self.session.daemons
-        return list(Path(f"/proc/{pid}/task").iterdir())
+        served_by = Path(f"/proc/{pid}/task/{pid}/children").read_text().split() or [pid]
+        return list(Path(f"/proc/{served_by[0]}/task").iterdir())
 
     def trace(self):
         (self.tracer / "set_event_pid").write_text(" ".join(each.name for each in self.threads()))

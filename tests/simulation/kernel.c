@@ -72,7 +72,10 @@ static void deliver(struct task *task)
 	struct message *message = container_of(task, struct message, delivery.task);
 	bool awaited = list_linked(&message->entry);
 
-	channel_dispatch(message->worker, &message->header, descriptor_of(message), clock_now());
+	channel_dispatch(message->worker, &message->header,
+			 &(struct caller){ message->header.unique, clock_now(),
+					   (pid_t)message->header.pid, message->header.uid,
+					   descriptor_of(message) });
 	if (!awaited)
 		free(message);
 }

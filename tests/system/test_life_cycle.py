@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -70,8 +71,10 @@ def test_a_daemon_is_usable_when_the_command_returns_and_ends_cleanly(rig, serve
     assert stats["transport"] == TRANSPORT
     assert os.getsid(stats["pid"]) != os.getsid(0)
     assert os.readlink(f"/proc/{stats['pid']}/cwd") == "/"
+    keeper = int(Path(f"/proc/{stats['pid']}/stat").read_text().split()[3])
+    assert os.getsid(keeper) != os.getsid(0) and os.readlink(f"/proc/{keeper}/cwd") == "/"
     ENDINGS[ending](path, stats["pid"])
-    assert os.waitpid(stats["pid"], 0)[1] == 0
+    assert os.waitpid(keeper, 0)[1] == 0
     assert not mount_entry(path)
 
 

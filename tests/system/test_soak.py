@@ -2,13 +2,14 @@
 
 import pytest
 
-from soak import FAULTS, SAMPLES_FOR_A_TREND, Soak
+from soak import FAULTS, MOUNT_FAULTS, SAMPLES_FOR_A_TREND, Soak
 from support.machine import scaled
 
 
-def test_readers_outlive_every_kind_of_fault(rig):
+@pytest.mark.parametrize("faults", [FAULTS, MOUNT_FAULTS], ids=["server", "mount"])
+def test_readers_outlive_every_kind_of_fault(rig, faults):
     soak = Soak(rig, seed=1, pause=scaled(0.01, 0.1))
-    soak.run(len(FAULTS))
+    soak.run(len(faults), faults)
     soak.check()
 
 

@@ -14,6 +14,7 @@ from support.data import (assert_pattern, assert_same, let_age, open_raw, patter
                           sparse_file, write_pattern)
 from support.machine import GIB, KIB, MIB, scaled
 from support.namespaces import libc
+from support.processes import Process
 from support.waiting import wait_for
 
 SIZE = scaled(32, 8) * MIB + 1234
@@ -180,17 +181,34 @@ def waits_in_a_store(mount):
                for task in mount.proc("task").iterdir())
 
 
-def test_a_mount_that_is_killed_while_it_stores_leaves_nobody_hanging(rig, server):
-    mount = rig.mount(server)
-    readers = [rig.fork(keep_faulting, mount / "tree/data") for _ in range(2)]
-
+def catch_in_a_store(rig, mount):
+    """Leaves the mount stopped, with a thread that waits for a page whose READ is unanswered."""
     def caught_waiting():
         mount.signal(signal.SIGSTOP)
         time.sleep(0.03)
         return waits_in_a_store(mount) or mount.thaw()
 
+    readers = [rig.fork(keep_faulting, mount / "tree/data") for _ in range(2)]
     wait_for(caught_waiting, "a store that waits for a read")
-    mount.kill()
-    with pytest.raises(OSError, match="not connected"):
-        os.statvfs(mount.path)
-    assert readers
+    return readers
+
+
+def test_a_process_that_is_killed_while_it_stores_is_replaced_before_it_has_ended(rig, server):
+    mount, old = rig.mount(server), Process()
+    catch_in_a_store(rig, mount)
+    old.pid = mount.pid
+    mount.crash()
+    wait_for(old.has_ended, "the old process to end")
+    assert_pattern((mount / "tree/data").read_bytes(), "data", SIZE)
+
+
+@pytest.mark.host
+def test_the_next_mount_frees_the_readers_of_one_that_was_killed_whole_while_it_stored(rig, server):
+    mount = rig.mount(server, contained=False)
+    readers = catch_in_a_store(rig, mount)
+    mount.kill(lingering=True)
+    mount.launch(lambda: "dead client" in mount.log() and mount.processes.keeper())
+    for reader in readers:
+        reader.kill()
+        assert reader.wait() == -signal.SIGKILL
+    assert_pattern((mount / "tree/data").read_bytes(), "data", SIZE)

@@ -1,5 +1,6 @@
 """The packages under real systemd, in the guest, set up with the commands that the docs show."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -21,12 +22,13 @@ BARE_SYSTEM = f"""
     cd /lib/systemd/system
     cp -P penstock* autofs.service modprobe@.service systemd-journald.s* systemd-journald-dev* \
         basic.target local-fs*.target multi-user.target remote-fs*.target network*.target \
-        sysinit.target /run/units
+        sysinit.target dbus.s* /run/units
     cp ../system-generators/systemd-fstab-generator /run/generators
     cd /run/units
     ln -s multi-user.target default.target
     ln -s ../remote-fs.target multi-user.target.wants
-    ln -s ../systemd-journald.service ../systemd-journald-dev-log.socket sysinit.target.wants
+    ln -s ../systemd-journald.service ../systemd-journald-dev-log.socket ../dbus.socket \
+        sysinit.target.wants
     mount --bind /run/units /lib/systemd/system
     mount --bind /run/generators /lib/systemd/system-generators
     mount -t tmpfs tmpfs /etc/systemd/system
@@ -115,7 +117,7 @@ def test_fstab_automount_and_autofs(machine):
     machine.run("systemctl stop autofs mnt-lazy.mount; umount /mnt/datasets")
 
 
-def test_a_crashed_client_is_restarted_but_an_upgrade_restarts_only_the_server(machine):
+def test_a_dead_mount_is_made_again_and_an_upgrade_hands_it_over(machine):
     folder = machine / "mnt/penstock/datasets"
     machine.run(shown("deployment.md", "Restarted after a crash"))
     assert_reads(folder)
@@ -123,15 +125,32 @@ def test_a_crashed_client_is_restarted_but_an_upgrade_restarts_only_the_server(m
     wait_for(lambda: os.path.exists(folder / "file"), "the next mount")
     machine.wait_until(f"systemctl is-active {RESTARTING}")
 
-    client, server = (show(machine, unit, "MainPID") for unit in (RESTARTING, "penstockd"))
+    def serving():
+        return json.loads(machine.run("penstock stats --json /mnt/penstock/datasets"))["pid"]
+
+    client, server = serving(), show(machine, "penstockd", "MainPID")
     with open_raw(folder / "file", direct=True) as file:
         machine.run(INSTALL)
         assert_pattern(read_at(file, 4096, MIB), "file", 4096, MIB)
-    assert show(machine, RESTARTING, "MainPID") == client != "0"
+        assert serving() != client
+        machine.run(f"kill -KILL $(ps -o ppid= {serving()})")
+        machine.run("mount -o remount,depth=3 /mnt/penstock/datasets")
+        assert_pattern(read_at(file, 4096), "file", 4096)
+    assert show(machine, RESTARTING, "NRestarts") == "1"
     assert show(machine, "penstockd", "MainPID") not in (server, "0")
-    machine.wait_until(f"journalctl _TRANSPORT=syslog _PID={client} | grep reconnected")
+    machine.wait_until("journalctl _TRANSPORT=syslog | grep 'takes /mnt/penstock/datasets over'")
     machine.run(f"systemctl stop {RESTARTING}")
     assert not os.listdir(folder)
+
+
+def test_a_mount_outlives_the_job_that_made_it_and_keeps_its_memory_limit(machine):
+    machine.run("""
+        mkdir /mnt/job
+        systemd-run --wait --property MemoryMax=300M sh -c \
+            'mount -t penstock storage1:/datasets /mnt/job -o memory=16M; true'""")
+    assert_reads(machine / "mnt/job")
+    assert machine.run("cat /sys/fs/cgroup/*/penstock-*.scope/memory.max") == str(300 * MIB)
+    machine.run("mount -o remount /mnt/job; umount /mnt/job")
 
 
 def test_the_watchdog_spares_a_live_server_and_replaces_a_hung_one(machine):

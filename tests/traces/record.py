@@ -49,7 +49,7 @@ with lone_rig() as rig:
     mount = rig.share(f"data={sys.argv[1]}", threads=1, readahead="512K")
     log = rig.unique_path("trace")
     tracer = rig.spawn("strace", "-f", "-xx", "-s", "64", "-e", "read", "-P", "/dev/fuse",
-                       "-o", log, "-p", str(mount.process.pid), stderr=subprocess.PIPE)
+                       "-o", log, "-p", str(mount.pid), stderr=subprocess.PIPE)
     tracer.stderr.readline()
     subprocess.run([word.replace("{}", str(mount / "data")) for word in sys.argv[2:]],
                    stdout=sys.stderr, check=True)

@@ -120,3 +120,45 @@ PROPERTY(a_node_lives_exactly_as_long_as_a_lookup_or_a_child, 200)
 		assert_int_equal(tables.buckets[i], 0);
 	tables_destroy(&tables);
 }
+
+static bool was_opened_by_two(const struct handle *handle, void *context)
+{
+	return handle->opened_by == 2;
+}
+
+TEST(adopted_tables_have_just_what_the_kernel_holds)
+{
+	struct node *parent, *opened, *unanswered, *held;
+	struct tables next = {};
+	uint64_t handle, gone;
+
+	begin("");
+	parent = look_up(tables.root, "parent", &folder);
+	opened = look_up(parent, "opened", &file);
+	unanswered = look_up(parent, "unanswered", &file);
+	held = look_up(parent, "held by a call", &file);
+	handle = handle_create(&tables, opened, 1, NEVER)->record.number;
+	gone = handle_create(&tables, unanswered, 2, NEVER)->record.number;
+	node_hold(&tables, held);
+	node_forget(&tables, held, 1);
+	node_forget(&tables, unanswered, 1);
+	node_forget(&tables, opened, 1);
+	node_forget(&tables, parent, 1);
+	assert_non_null(table_add(&tables.nodes, sizeof(struct node))); /* half made */
+
+	assert_int_equal(
+		tables_adopt(&next,
+			     &(struct table_files){ dup(tables.nodes.fd), dup(tables.handles.fd) },
+			     "", was_opened_by_two, NULL),
+		0);
+	assert_int_equal(next.nodes.count, 3);
+	assert_null(table_find(&next.handles, gone));
+	lock_take(&next.lock);
+	assert_int_equal(node_number(node_named(&next, next.root, "parent")), node_number(parent));
+	lock_drop(&next.lock);
+	handle_destroy(&next, table_find(&next.handles, handle));
+	assert_int_equal(next.nodes.count, 1);
+	assert_int_not_equal(handle_create(&next, next.root, 3, NEVER)->record.number, handle);
+	tables_destroy(&next);
+	tables_destroy(&tables);
+}

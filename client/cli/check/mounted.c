@@ -36,7 +36,7 @@ static int mount_in_background(const struct check *check, const char *directory,
 
 	if (shared == MAP_FAILED)
 		return fail(failure, -ENOMEM, "out of memory");
-	error = mounting_run(check->root, directory, &check->options, false, failure);
+	error = mounting_run(check->root, directory, &check->options, MOUNTING_BACKGROUND, failure);
 	if (getpid() != parent) {
 		*shared = *failure;
 		_exit(error ? EXIT_FAILURE : EXIT_SUCCESS);

@@ -78,11 +78,14 @@ class Daemon(Process):
         self.process = None
         self.expected_status = None
 
+    @property
+    def pid(self):
+        return self.process.pid
+
     def launch(self, is_ready):
         self.expected_status = None
         with open(self.log_path, "ab") as log:
             self.process = self.rig.popen(*self.command, stdout=log, stderr=log, **self.how)
-        self.pid = self.process.pid
         wait_for(lambda: is_ready() or not self.is_running(), f"{self.command[0]} to start")
         if not is_ready():
             self.expected_status = self.process.returncode
@@ -122,7 +125,8 @@ class Daemon(Process):
         wait_for(self.is_stopped, f"{self.command[0]} to freeze")
 
     def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
+        if self.is_running():
+            self.signal(signal.SIGCONT)
 
     @contextlib.contextmanager
     def frozen(self):
@@ -190,11 +194,54 @@ class Server(Daemon):
         self.start()
 
 
+class MountProcesses:
+    """The living processes of the mount at `path`, wherever they were started."""
+
+    def __init__(self, path):
+        self.word = b"\0" + os.fsencode(path) + b"\0"
+        self.last = None
+
+    def _is(self, pid, thread):
+        process = Process()
+        process.pid = pid
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return self.word in process.proc("cmdline").read_bytes() and process.threads(thread)
+
+    def _having(self, thread):
+        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+        return (pid for pid in reversed(pids) if self._is(pid, thread))
+
+    def _find(self, thread):
+        return next(self._having(thread), None)
+
+    def all(self):
+        return list(self._having("penstock"))
+
+    def serving(self):
+        if not (self.last and self._is(self.last, "guard")):
+            self.last = self._find("guard")
+        return self.last
+
+    def keeper(self):
+        return self._find("watch")
+
+    def kill_both(self):
+        """At once, as far as either can tell."""
+        pids = list(filter(None, [self.keeper(), self.serving()]))
+        for number in signal.SIGSTOP, signal.SIGKILL:
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+
+
 class Mount(Daemon):
-    """`mount / "name"` is a path on the mount."""
+    """`mount / "name"` is a path on the mount. `process` is its first keeper, and `pid` the process
+    that serves it."""
 
     def __init__(self, rig, source, path, options, **how):
         self.path = path
+        self.processes = MountProcesses(path)
+        self.may_die = False
         super().__init__(rig, ["penstock", "mount", source, path, "-f", *option_words(options)],
                          **how)
 
@@ -202,7 +249,53 @@ class Mount(Daemon):
         return self.path / name
 
     def start(self):
-        self.launch(lambda: mount_entry(self.path))
+        self.launch(lambda: mount_entry(self.path) and self.processes.keeper())
+
+    @property
+    def pid(self):
+        return self.processes.serving() or self.process.pid
+
+    def kill(self, lingering=False):
+        self.may_die, serving = True, Process()
+        serving.pid = self.pid
+        self.processes.kill_both()
+        self.process.kill()
+        self.wait(-signal.SIGKILL)
+        wait_for(lambda: lingering or serving.has_ended(), "the serving process to end")
+
+    def check(self):
+        super().check()
+        assert self.may_die or "has died" not in self.log(), self.log()
+
+    def close(self):
+        try:
+            super().close()
+        finally:
+            if self.may_die and (keeper := self.processes.keeper()):
+                os.kill(keeper, signal.SIGTERM)
+                wait_for(lambda: not self.processes.keeper(), "the last keeper to end")
+
+    def crash(self, number=signal.SIGKILL):
+        """End the serving process, and wait until there is another."""
+        self.may_die = True
+        old = wait_for(self.processes.serving, "a serving process")
+        os.kill(old, number)
+        wait_for(lambda: self.processes.serving() not in (None, old), "a successor")
+
+    def kill_keeper(self):
+        """Likewise."""
+        self.may_die, self.expected_status = True, -signal.SIGKILL
+        old = wait_for(self.processes.keeper, "a keeper")
+        os.kill(old, signal.SIGKILL)
+        wait_for(lambda: self.processes.keeper() not in (None, old), "another keeper")
+
+    def try_remount(self, **options):
+        return self.rig.run("penstock", "remount", self.path, *option_words(options),
+                            user=self.how.get("user"), prefix=self.how.get("prefix", ()))
+
+    def remount(self, **options):
+        result = self.try_remount(**options)
+        assert result.returncode == 0, result.stderr
 
     def stats(self):
         return self.rig.stats(self.path, user=self.how.get("user"))

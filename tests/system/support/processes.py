@@ -78,6 +78,11 @@ class Process:
     def state(self):
         return self._stat()[0]
 
+    def has_ended(self):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return self.state() == "Z" and len(self.threads()) == 1
+        return True
+
     def is_asleep(self):
         return all(self._stat(f"task/{thread}/stat")[0] == "S" for thread in self.threads())
 

@@ -9,7 +9,7 @@ import os
 import random
 import time
 
-from .data import assert_pattern, open_raw, read_at
+from .data import assert_pattern, open_raw, read_at, write_pattern
 from .machine import KIB, MIB, PATIENCE
 from .waiting import wait_for
 
@@ -59,6 +59,19 @@ def browsing(folder, chance):
         for name in chance.sample(names, 4):
             assert_pattern((folder / name).read_bytes(), name, int(name))
             yield int(name)
+
+
+def growing(source):
+    """Appends to `source`, and reads that through an open that has no name to look up."""
+    def following(path, chance):
+        with open_raw(path) as held:
+            while True:
+                end, more = source.stat().st_size, chance.randint(1, 600)
+                write_pattern(source, more, end)
+                start = max(0, end - PAGE)
+                with open_raw(f"/proc/self/fd/{held.fileno()}") as file:
+                    yield check_range(file, path, end + more - start, start)
+    return following
 
 
 class Reader:

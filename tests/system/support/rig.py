@@ -256,5 +256,5 @@ class Rig:
     def kill_mounts(self):
         """Free whatever waits on a mount."""
         for daemon in self.daemons:
-            if isinstance(daemon, Mount) and daemon.is_running():
-                daemon.process.kill()
+            if isinstance(daemon, Mount):
+                daemon.processes.kill_both()
