@@ -191,8 +191,10 @@ def test_locks_work_among_local_readers(samplers, rig, lock):
 
     with open_raw(path) as holder:
         lock(holder, fcntl.LOCK_SH)
-        rig.fork(take, fcntl.LOCK_SH).result()
-        assert rig.fork(is_locked).result()
+        children = [rig.fork(take, fcntl.LOCK_SH), rig.fork(is_locked)]
+        assert [child.result() for child in children] == [None, True]
+    for child in children:  # each has inherited the holder
+        child.wait()
     assert not rig.fork(is_locked).result()
 
 
