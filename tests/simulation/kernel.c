@@ -290,7 +290,7 @@ static int dev_write(struct channel *channel, unsigned descriptor, const struct 
 	assert(!"a request was answered twice");
 }
 
-struct channel kernel_channel = { dev_write, THREADS_MAX };
+struct channel kernel_channel = { dev_write, .descriptors = THREADS_MAX };
 
 static int do_getattr(const struct credentials *who, struct inode *inode)
 {
