@@ -37,6 +37,7 @@ struct cache {
 	struct list active, holders, idle; /* under the lock of the slots */
 	atomic_uint active_count;
 	_Atomic uint64_t fetched_bytes, wasted_bytes;
+	_Atomic uint64_t readers_size, readers_limit; /* a limit of 0 is none */
 };
 
 /* Destroy its slots even if this fails. */

@@ -1,7 +1,6 @@
 /* Shows each read to the plan or to the runs, and starts what they want fetched beside it. */
 #include "client/cache/reader.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 /* While a run's bulk reads wait, the server or the wire sets its speed: spinning is waste. */
@@ -20,10 +19,13 @@ static void fetch_ahead(struct fetcher *fetcher, struct cache_file *file, struct
 		cache_file_fetch(fetcher, file, slot);
 }
 
+/* NULL if the readers have used up their memory: then nothing is fetched ahead. */
 static struct reader *create_reader(struct cache *cache, struct cache_file *file, bool presumed)
 {
-	struct reader *reader = calloc(1, sizeof(*reader));
+	uint64_t limit = cache->readers_limit ?: UINT64_MAX;
+	struct reader *reader = cache->readers_size < limit ? calloc(1, sizeof(*reader)) : NULL;
 
+	cache->readers_size += reader ? sizeof(*reader) : 0;
 	if (reader && presumed) {
 		readahead_presume(&reader->policy, cache->bounds.largest);
 		prefetch_clear(cache, &reader->windows[0], &file->lock);
@@ -104,7 +106,7 @@ static bool follow_run(struct fetcher *fetcher, struct read *read, struct reader
 /* True if the read can be answered at once. */
 static bool start(struct fetcher *fetcher, struct read *read, struct reader *reader, uint64_t end)
 {
-	bool gathered = consult_plan(fetcher, read, reader, end)
+	bool gathered = !reader || consult_plan(fetcher, read, reader, end)
 				? read_gather(fetcher, read, NULL)
 				: follow_run(fetcher, read, reader, end);
 	bool hit = gathered && !read->awaited;
@@ -127,16 +129,13 @@ void read_start(struct fetcher *fetcher, struct read *read, struct reader **plac
 	file->references += 2; /* the read's, and ours while it may end on another thread */
 	lock_take(&file->lock);
 	reader = *place = *place ?: create_reader(fetcher->cache, file, presumed);
-	hit = reader && start(fetcher, read, reader, end);
+	hit = start(fetcher, read, reader, end);
 	lock_drop(&file->lock);
 	cache_file_release(file);
 
 	if (hit) {
 		counter_add(&fetcher->meter.read_ahead_hits, 1);
 		read_finish(fetcher, read);
-	} else if (!reader) {
-		read->error = -ENOMEM;
-		read->done(read, fetcher);
 	}
 	borrower_attend(&fetcher->borrower);
 }
@@ -175,6 +174,7 @@ int reader_close(struct cache *cache, struct cache_file *file, struct reader **p
 		habit = readahead_as_presumed(&(*place)->policy, size);
 		for (unsigned i = 0; i < (*place)->policy.count; i++)
 			prefetch_clear(cache, &(*place)->windows[i], &file->lock);
+		cache->readers_size -= sizeof(**place);
 		free(*place);
 		*place = NULL;
 	}

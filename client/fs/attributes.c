@@ -73,6 +73,7 @@ struct node *entry_fill(struct fs *fs, struct fuse_entry_out *entry, struct node
 
 	if (!node)
 		return NULL;
+	budget_note_growth(fs);
 	if (S_ISDIR(node->type)) {
 		lock_take(&fs->tables.lock);
 		recall_note(fs, node, attributes, asked_at);

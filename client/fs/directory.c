@@ -332,7 +332,7 @@ static bool may_tell(const struct list_call *call, const char *name,
 	struct fs *fs = call->call.fs;
 	bool may;
 
-	if ((attributes->flags & WIRE_TYPE_ONLY) ||
+	if ((attributes->flags & WIRE_TYPE_ONLY) || budget_is_overdrawn(fs) ||
 	    !trust_time(fs, age_at(fetched_at, caller->arrived_at)))
 		return false;
 	lock_take(&fs->tables.lock);

@@ -50,6 +50,7 @@ static void tick(struct task *task)
 
 	tidy(worker, worker->loop.now);
 	renew_start(worker->fs);
+	budget_tick(worker->fs, worker->loop.now);
 	loop_set_timer(&worker->loop, &worker->tick, clock_next_beat(worker->loop.now, period));
 }
 

@@ -223,7 +223,8 @@ static void reply_target(struct call *call)
 	struct symlink_target **target = &node_local(tables, call->node)->target;
 
 	lock_take(&tables->lock);
-	if (version && !*target && (*target = malloc(sizeof(**target) + length))) {
+	if (version && !*target &&
+	    (*target = table_allocate(&tables->nodes, sizeof(**target) + length))) {
 		**target = (struct symlink_target){ version, length };
 		memcpy((*target)->text, call->request.buffer, length);
 	}

@@ -182,7 +182,7 @@ void node_note(struct tables *tables, struct node *node, const struct wire_attri
 	node->has_xattrs = attributes->flags & WIRE_HAS_XATTRS;
 	node->has_acl = attributes->flags & WIRE_HAS_ACL;
 	if (node->xattr_version != xattr_version) {
-		free(node_local(tables, node)->xattrs);
+		table_free(&tables->nodes, node_local(tables, node)->xattrs);
 		node_local(tables, node)->xattrs = NULL;
 	}
 	node->xattr_version = attributes->flags & WIRE_SETTLED ? xattr_version : 0;
@@ -263,11 +263,11 @@ static void free_local(struct tables *tables, const struct node *node)
 
 	if (S_ISDIR(node->type) && local->directory) {
 		kept_drop(&tables->kept, &local->directory->listing);
-		free(local->directory);
+		table_free(&tables->nodes, local->directory);
 	} else if (S_ISLNK(node->type)) {
-		free(local->target);
+		table_free(&tables->nodes, local->target);
 	}
-	free(local->xattrs);
+	table_free(&tables->nodes, local->xattrs);
 }
 
 void node_put(struct tables *tables, struct node *node, uint64_t references)

@@ -11,7 +11,6 @@
  */
 #include "client/fs/recall.h"
 
-#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "client/fs/access.h"
@@ -60,7 +59,8 @@ void recall_note(struct fs *fs, const struct node *node, const struct wire_attri
 	struct known_directory *known = recall_directory(fs, node);
 
 	if (!known && S_ISDIR(node->type))
-		known = node_local(&fs->tables, node)->directory = calloc(1, sizeof(*known));
+		known = node_local(&fs->tables, node)->directory =
+			table_allocate(&fs->tables.nodes, sizeof(*known));
 	if (!known || seen_at < known->seen_at)
 		return;
 	known->attributes = *attributes;

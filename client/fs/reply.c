@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define NOTIFY_PRUNE 9 /* older headers lack it */
+
 uid_t caller_user(const struct caller *caller)
 {
 	struct stat status;
@@ -84,13 +86,33 @@ void notify_expire(struct channel *channel, uint64_t node)
 	notify_drop_pages(channel, node, UINT64_MAX); /* a negative offset leaves the pages */
 }
 
-void notify_expire_name(struct channel *channel, uint64_t parent, const char *name)
+static void invalidate_name(struct channel *channel, uint64_t parent, const char *name,
+			    uint32_t flags)
 {
-	/* The 1 is FUSE_EXPIRE_ONLY. Before Linux 6.2 that is padding, and the name is dropped. */
-	struct fuse_notify_inval_entry_out out = { parent, strlen(name), 1 };
+	struct fuse_notify_inval_entry_out out = { parent, strlen(name), flags };
 	const struct iovec parts[] = { { &out, sizeof(out) }, { (void *)name, out.namelen + 1 } };
 
 	frame(channel, &nobody, FUSE_NOTIFY_INVAL_ENTRY, parts, ARRAY_SIZE(parts));
+}
+
+void notify_expire_name(struct channel *channel, uint64_t parent, const char *name)
+{
+	/* The 1 is FUSE_EXPIRE_ONLY. Before Linux 6.2 that is padding, and the name is dropped. */
+	invalidate_name(channel, parent, name, 1);
+}
+
+void notify_drop_name(struct channel *channel, uint64_t parent, const char *name)
+{
+	invalidate_name(channel, parent, name, 0);
+}
+
+int notify_prune(struct channel *channel, const uint64_t *nodes, unsigned count)
+{
+	uint32_t out[4] = { count }; /* struct fuse_notify_prune_out */
+	const struct iovec parts[] = { { out, sizeof(out) },
+				       { (void *)nodes, count * sizeof(*nodes) } };
+
+	return frame(channel, &nobody, NOTIFY_PRUNE, parts, ARRAY_SIZE(parts));
 }
 
 int notify_store(struct channel *channel, uint64_t node, uint64_t offset, const void *data,

@@ -57,3 +57,7 @@ int notify_store(struct channel *channel, uint64_t node, uint64_t offset, const 
 		 size_t size);
 /* Makes the kernel look @name up again. This waits for every lookup and listing in @parent. */
 void notify_expire_name(struct channel *channel, uint64_t parent, const char *name);
+/* Likewise, but the kernel drops the name, even if it is in use, and all mounts on it. */
+void notify_drop_name(struct channel *channel, uint64_t parent, const char *name);
+/* Has it forget those @nodes that are not in use. This may wait. -EINVAL before Linux 6.18. */
+int notify_prune(struct channel *channel, const uint64_t *nodes, unsigned count);

@@ -159,6 +159,8 @@ char *report_create(struct fs *fs, const struct caller *caller, const char *toke
 	figures_add(&figures, METRIC_pid, getpid());
 	lock_take(&fs->tables.lock);
 	figures_add(&figures, METRIC_inodes, fs->tables.nodes.count - 1); /* without the root */
+	figures_add(&figures, METRIC_inode_memory, counter_get(&fs->tables.nodes.size));
+	figures_add(&figures, METRIC_inode_memory_limit, counter_get(&fs->budget.nodes));
 	figures_add(&figures, METRIC_kept_listings, fs->tables.kept.size);
 	lock_drop(&fs->tables.lock);
 	figures_add(&figures, METRIC_reconnects, counter_get(&fs->client->reconnects));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/cache/reader.h"
+#include "client/fs/budget.h"
 #include "client/fs/habits.h"
 #include "client/fs/node.h"
 #include "client/fs/watchdog.h"
@@ -38,6 +39,7 @@ struct fs {
 	bool kernel_judges; /* it checks the permissions of callers: the mount is root's */
 	uid_t owner;
 	gid_t group;
+	dev_t device; /* of the mount */
 
 	struct host host;
 	struct sizing sizing;
@@ -45,6 +47,7 @@ struct fs {
 	struct tables tables;
 	struct watchdog watchdog;
 	struct habits habits;
+	struct budget budget;
 	struct lock open_locks[OPEN_LOCKS];
 	struct cache_file *_Atomic parked[256]; /* see store.h */
 	struct fs_worker *workers;

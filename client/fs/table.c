@@ -6,6 +6,7 @@
 #include "client/fs/table.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -73,6 +74,12 @@ static int attach(struct table *table, int fd, size_t local_size)
 	table->segments = calloc(PLACES / SLAB_PLACES / SEGMENT_SLABS, sizeof(struct slab *));
 	table->serial = map(table, 0, HEAD_SIZE);
 	return table->segments && table->serial ? 0 : -ENOMEM;
+}
+
+static void count_bytes(struct table *table, size_t size)
+{
+	counter_add(&table->size, size);
+	counter_add(&table->grown, size);
 }
 
 int table_init(struct table *table, const char *name, size_t local_size)
@@ -148,6 +155,7 @@ static int adopt_slab(struct table *table, struct slab *slab)
 		}
 	}
 	table->count += slab->used;
+	count_bytes(table, slab->used * (slab->size + table->local_size));
 	list_remove(&slab->entry);
 	if (slab->first_free)
 		list_append(&table->with_room[size / TABLE_RECORD_STEP], &slab->entry);
@@ -200,6 +208,7 @@ void *table_add(struct table *table, size_t size)
 	if (++slab->used == capacity_of(slab))
 		list_remove(&slab->entry);
 	table->count++;
+	count_bytes(table, size + table->local_size);
 
 	/* Numbers below PLACES are left to the caller. */
 	*table->serial += (*table->serial + 1) << PLACE_BITS ? 1 : 2;
@@ -220,6 +229,7 @@ void table_remove(struct table *table, struct record *record)
 	*record = (struct record){ .next_free = slab->first_free };
 	slab->first_free = place % SLAB_PLACES + 1;
 	table->count--;
+	counter_add(&table->size, -(uint64_t)(slab->size + table->local_size));
 	if (!list_linked(&slab->entry))
 		list_append(with_room, &slab->entry);
 	/* The last one stays, or each open and close would cost a page fault. */
@@ -230,6 +240,20 @@ void table_remove(struct table *table, struct record *record)
 	slab->locals = NULL;
 	slab->touched = slab->first_free = slab->size = 0;
 	list_move_last(&table->empty, &slab->entry);
+}
+
+void *table_allocate(struct table *table, size_t size)
+{
+	void *memory = calloc(1, size);
+
+	count_bytes(table, malloc_usable_size(memory));
+	return memory;
+}
+
+void table_free(struct table *table, void *memory)
+{
+	counter_add(&table->size, -(uint64_t)malloc_usable_size(memory));
+	free(memory);
 }
 
 void *table_find(const struct table *table, uint64_t number)

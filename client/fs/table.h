@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "proto/base/counter.h"
 #include "proto/base/list.h"
 
 #define TABLE_RECORD_MAX 512
@@ -24,6 +25,7 @@ struct table {
 	size_t local_size;
 	uint64_t *serial; /* at the head of the file */
 	uint64_t count;
+	counter size, grown; /* in bytes, with the locals; and all that was ever added to that */
 	struct slab **segments;
 	unsigned segment_count;
 	struct list empty, with_room[TABLE_RECORD_MAX / TABLE_RECORD_STEP + 1]; /* by record size */
@@ -38,6 +40,10 @@ void table_destroy(struct table *table);
 /* A record of @size bytes, zeroed after its head; or NULL. */
 void *table_add(struct table *table, size_t size);
 void table_remove(struct table *table, struct record *record);
+
+/* Zeroed memory for a local to point to, which counts as the table's; or NULL. */
+void *table_allocate(struct table *table, size_t size);
+void table_free(struct table *table, void *memory);
 
 /* NULL if no record has that number now. */
 void *table_find(const struct table *table, uint64_t number);

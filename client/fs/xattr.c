@@ -87,7 +87,8 @@ static void keep(struct fs *fs, struct call *call)
 	node_note(&fs->tables, call->node, &call->request.reply.attributes,
 		  call->waiter.caller.arrived_at);
 	if (call->waiter.caller.arrived_at > call->node->expired_at && !local->xattrs &&
-	    size <= KEPT_MAX && (local->xattrs = malloc(sizeof(*local->xattrs) + size))) {
+	    size <= KEPT_MAX &&
+	    (local->xattrs = table_allocate(&fs->tables.nodes, sizeof(*local->xattrs) + size))) {
 		local->xattrs->size = size;
 		memcpy(local->xattrs->records, call->request.buffer, size);
 	}

@@ -114,6 +114,7 @@ static int start(struct mount *mount, struct failure *failure)
 		return fail(failure, error, "cannot start: %s", strerror(-error));
 	mount->fs.watchdog.rouse = rouse_watchdog;
 	key_file_mirror(mount->fs.client->key_file, &terms_at(estate, estate->remounts)->seed.key);
+	mount->fs.device = estate->device;
 	kernel_set_readahead(&mount->fs, estate->device);
 	return threads_start(&mount->threads, &mount->fs, &mount->device, estate->oars, failure);
 }

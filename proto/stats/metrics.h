@@ -68,7 +68,9 @@
 	X(rail_bandwidth, BYTES, "What the rails carry in a second, if the mount was sized for that; 0 below 100 Gb/s.") \
 	X(workers, COUNT, "Worker threads of a server.") \
 	X(inodes, COUNT, "Inodes that the mount remembers.") \
-	X(kept_listings, BYTES, "Memory of the listings that the mount keeps.") \
+	X(inode_memory, BYTES, "Memory of those inodes.") \
+	X(inode_memory_limit, BYTES, "Above this, the mount has the kernel forget inodes.") \
+	X(kept_listings, BYTES, "Memory of the listings that the mount keeps, or that open directories hold.") \
 	X(connections, COUNT, "Open connections; a mount has one for each thread and rail.") \
 	X(open_files, COUNT, "Files and drives that the server holds open.") \
 	X(may_lease, COUNT, "1 if the server has CAP_LEASE, to see whether any file has a writer.") \
