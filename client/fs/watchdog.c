@@ -10,14 +10,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "proto/base/log.h"
 #include "proto/base/sysfs.h"
 
 #define SUSPICIOUS_WAIT (200 * MILLISECOND)
-#define HIDDEN_WAIT SECOND
+#define LONG_WAIT SECOND
 #define RETRY_WINDOW (100 * MILLISECOND)
 #define KERNEL_THREAD_PARENT 2
+#define USER_LIMIT "/sys/module/fuse/parameters/max_user_bgreq"
 
 #define SIGNAL_BIT(number) (1ULL << ((number)-1))
 #define HARMLESS_BY_DEFAULT                                                                      \
@@ -41,6 +43,7 @@ int watchdog_init(struct watchdog *watchdog, struct channel *channel, unsigned l
 	struct waiting_list *lists = calloc(list_count, sizeof(*lists));
 
 	*watchdog = (struct watchdog){ channel, lists, lists ? list_count : 0, timeout };
+	watchdog->user_limit = geteuid() ? sysfs_number(0, USER_LIMIT) : 0;
 	for (unsigned i = 0; lists && i < list_count; i++) {
 		lock_init(&lists[i].lock, LOCK_WATCHDOG);
 		list_init(&lists[i].waiters);
@@ -270,7 +273,7 @@ static void warn_of_hidden_callers(struct watchdog *watchdog, const struct waite
 				   uint64_t now)
 {
 	if (watchdog->warned || waiter->caller.thread ||
-	    now < waiter->caller.arrived_at + HIDDEN_WAIT)
+	    now < waiter->caller.arrived_at + LONG_WAIT)
 		return;
 	watchdog->warned = true;
 	log_line("a caller outside our PID namespace is waiting: a kill may not end it, and a "
@@ -280,6 +283,8 @@ static void warn_of_hidden_callers(struct watchdog *watchdog, const struct waite
 
 void watchdog_check(struct watchdog *watchdog, uint64_t now)
 {
+	size_t stuck = 0;
+
 	for (unsigned i = 0; i < watchdog->list_count; i++) {
 		struct waiting_list *list = &watchdog->lists[i];
 		struct suspect *suspects;
@@ -287,6 +292,7 @@ void watchdog_check(struct watchdog *watchdog, uint64_t now)
 
 		lock_take(&list->lock);
 		list_for_each_safe(waiter, &list->waiters, struct waiter, entry) {
+			stuck += now >= waiter->caller.arrived_at + LONG_WAIT;
 			warn_of_hidden_callers(watchdog, waiter, now);
 			if (falls_back(waiter, now))
 				abandon(watchdog, waiter);
@@ -298,6 +304,11 @@ void watchdog_check(struct watchdog *watchdog, uint64_t now)
 		lock_drop(&list->lock);
 		free(suspects);
 	}
+	if (watchdog->user_limit && stuck >= watchdog->user_limit)
+		log_unless_repeated("all %zu reads that a user's mount may have are waiting, which "
+				    "holds up other exports too; raise " USER_LIMIT
+				    " and mount again",
+				    watchdog->user_limit);
 }
 
 bool watchdog_rest(struct watchdog *watchdog)

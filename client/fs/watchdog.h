@@ -38,6 +38,8 @@ struct watchdog {
 	struct waiting_list *lists;
 	unsigned list_count;
 	uint64_t timeout;
+	size_t user_limit; /* of the kernel, on the reads that a user's mount may have waiting; or 0
+			    */
 	counter timeouts;
 	bool warned; /* of callers that it cannot see */
 	_Atomic uint64_t abandoned_count;

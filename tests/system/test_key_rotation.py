@@ -8,11 +8,13 @@ import pytest
 
 from support.configs import config_text, reload, serve_config
 from support.data import write_pattern
-from support.machine import MIB
+from support.machine import MIB, scaled
 from support.readers import Reader, mapping, seeking, streaming, wait_for_progress
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.one_kernel
+
+PAUSE = scaled(0.01, 0.5)
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +42,7 @@ def hang_up(mount, expected):
     wait_for(lambda: expected in mount.log()[earlier:], f"'{expected}' in the log")
 
 
-@pytest.mark.over_rdma
-@pytest.mark.parametrize("scope", ["server", "export"])
+@pytest.mark.parametrize("scope", [pytest.param("server", marks=pytest.mark.over_rdma), "export"])
 def test_a_rotation_stops_no_reader(rig, tree, scope):
     def configure(*keys):
         reload(server, config_text({"tree": tree}, [rig.key, *keys]) if scope == "server"
@@ -56,7 +57,7 @@ def test_a_rotation_stops_no_reader(rig, tree, scope):
     configure(old)
     keys = [rig.new_key(like=old) for _ in range(2)]
     signalled, forgotten = mounts = [rig.mount(server, key=key) for key in keys]
-    readers = [Reader(rig, kind, mount / "tree/file", pause=0.01)
+    readers = [Reader(rig, kind, mount / "tree/file", PAUSE)
                for mount in mounts for kind in (streaming, seeking, mapping)]
     wait_for_progress(readers)
 
@@ -87,7 +88,7 @@ def test_stats_names_idle_hosts_to_those_with_a_key_of_the_server(rig, tree):
 def test_a_bad_file_or_a_key_that_comes_too_early_leaves_the_old_one_in_use(rig, tree):
     server, key, new = serve_config(rig, {"tree": tree}), rig.new_key(like=rig.key), rig.new_key()
     mount = rig.mount(server, key=key)
-    readers = [Reader(rig, seeking, mount / "tree/file", pause=0.01)]
+    readers = [Reader(rig, seeking, mount / "tree/file", PAUSE)]
     hang_up(mount, "in use already")
     key.write_text("half a key")
     hang_up(mount, f"keeping the old key: {key} is not a key")
@@ -106,7 +107,7 @@ def test_a_bad_file_or_a_key_that_comes_too_early_leaves_the_old_one_in_use(rig,
 def test_a_refused_mount_waits_for_its_file(rig, tree):
     server, key, new = serve_config(rig, {"tree": tree}), rig.new_key(like=rig.key), rig.new_key()
     mount = rig.mount(server, key=key)
-    readers = [Reader(rig, seeking, mount / "tree/file", pause=0.01)]
+    readers = [Reader(rig, seeking, mount / "tree/file", PAUSE)]
     wait_for_progress(readers)
     reload(server, config_text({"tree": tree}, [new]))
     wait_for(lambda: "refused our key" in mount.log(), "the refusal")
@@ -122,7 +123,7 @@ def test_a_key_file_that_hangs_holds_up_nothing(rig, tree):
     for _ in range(3):
         mount.signal(signal.SIGHUP)
         wait_for(lambda: mount.threads("key"), "the thread that reads the key")
-    wait_for_progress([Reader(rig, seeking, mount / "tree/file", pause=0.01)])
+    wait_for_progress([Reader(rig, seeking, mount / "tree/file", PAUSE)])
     assert len(mount.threads("key")) == 1
 
 

@@ -2,7 +2,9 @@
 
 import errno
 import os
+import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -42,8 +44,8 @@ def output(rig, *command, **how):
     return path.read_text().split()
 
 
-@pytest.mark.over_rdma
-@pytest.mark.parametrize("outage", ["dead", "frozen", "hung"])
+@pytest.mark.parametrize("outage", [pytest.param("dead", marks=pytest.mark.over_rdma), "frozen",
+                                    pytest.param("hung", marks=pytest.mark.host)])
 def test_df_answers_from_any_directory_and_bind_mount(rig, tree, outage):
     mount = rig.share(f"tree={tree}", attr_timeout=0)
     deep, bound = mount / "tree/one/two", rig.directory()
@@ -124,15 +126,15 @@ def test_polling_beside_a_hung_export_takes_one_thread(rig, tree, first):
                  "the healthy export's new figures")
 
 
-def hung_drive(rig, size=SIZE):
+def hung_drive(rig, size, cache):
     """An export, and a context in which it hangs: a loop device over a mount."""
-    below = rig.share(write_pattern(rig.path / "drive", size), cache="none")
+    below = rig.share(write_pattern(rig.path / "drive", size), cache=cache)
     return f"drive={rig.loop(below / 'drive', 512, '--read-only')}", below.server.frozen
 
 
-@pytest.mark.over_rdma
+@pytest.mark.host  # too many for the guest's pace
 def test_5120_reads_of_a_hung_drive_do_not_stop_a_healthy_export(rig, healthy):
-    export, hung = hung_drive(rig)
+    export, hung = hung_drive(rig, SIZE, "always")  # or the reads would take long afterwards
     mount = rig.share(export, healthy, f"tree={healthy.parent}")
     offsets = [number * 7919 * 512 % SIZE for number in range(40 * 128)]
 
@@ -161,6 +163,28 @@ def test_5120_reads_of_a_hung_drive_do_not_stop_a_healthy_export(rig, healthy):
     assert waiting.result()
 
 
+@pytest.mark.guest
+@pytest.mark.one_kernel
+def test_a_users_mount_says_when_its_readers_have_reached_the_kernels_limit(rig, healthy):
+    def pile_up():
+        with open_raw(mount / "healthy", direct=True) as file:
+            signal.raise_signal(signal.SIGSTOP)
+            with reading_asynchronously(file.fileno(), 512, range(0, 16 * 8192, 8192)):
+                pass
+
+    limit, user = Path("/sys/module/fuse/parameters/max_user_bgreq"), 65534
+    rig.defer(limit.write_text, limit.read_text())
+    limit.write_text("8")
+    server = rig.serve(healthy)
+    mount = rig.mount(server, key=rig.new_key(user, server.key), how={"user": user})
+    reader = rig.fork(lambda: os.setgid(user) or os.setuid(user) or pile_up())
+    wait_for(reader.is_stopped, "the open")
+    with server.frozen():
+        reader.signal(signal.SIGCONT)
+        wait_for(lambda: "all 8 reads" in mount.log(), "the advice")
+    reader.result()
+
+
 @pytest.mark.heavy
 @pytest.mark.sees_callers
 @pytest.mark.time_limit(90)
@@ -177,7 +201,7 @@ def test_40_fio_jobs_on_a_hung_drive_leave_a_healthy_export_its_speed(rig, size)
         stats = mount.stats()
         return stats["counters"]["fuse_reads"] - stats["served"]["reads"]
 
-    export, hung = hung_drive(rig, 64 * MIB)
+    export, hung = hung_drive(rig, 64 * MIB, "none")
     mount = rig.share(export, write_pattern(rig.path / "large", 8 * SIZE))
     alone = rate()
     fio = rig.spawn("fio", "--name=hung", f"--filename={mount / 'drive'}", "--readonly",
