@@ -116,13 +116,13 @@ def test_requests_that_wait_for_the_server_are_served_again_and_leave_nothing(ri
         os.stat(mount / "mapped")
         with server.frozen():
             waiting = [rig.fork(read_at, file, 4 * KIB), rig.fork(read_range, mount / "mapped", 9),
-                       rig.fork(os.stat, mount / "streamed")]
+                       rig.fork(os.listdir, mount / "small")]
             wait_for(lambda: all(map(is_waiting, waiting[1:])), "the requests")
             mount.crash()
             mount.crash()
     assert_pattern(waiting[0].result(), "file", 4 * KIB)
     assert_pattern(waiting[1].result(), "mapped", 9)
-    assert waiting[2].result().st_size == 4 * MIB
+    assert sorted(waiting[2].result()) == sorted(os.listdir(tree / "small"))
     for child in waiting:
         child.wait()
     run("mount", "--internal-only", "-o", "remount,ro", mount.path)  # drops the unused names
@@ -180,7 +180,8 @@ def test_other_kinds_of_mount_go_on(rig, server, how):
     mount = rig.mount(server, "/tree", how=how, key=rig.new_key(user, server.key))
     for fault in mount.crash, mount.remount:
         fault()
-        assert_pattern(run("cat", mount / "file", user=user, text=False), "file", 4 * MIB)
+        assert_pattern(run("cat", mount / "file", user=user, group=user, text=False), "file",
+                       4 * MIB)
 
 
 @pytest.mark.host
