@@ -127,13 +127,16 @@ def test_a_key_file_that_hangs_holds_up_nothing(rig, tree):
     assert len(mount.threads("key")) == 1
 
 
-def test_a_mount_in_the_background_finds_a_relative_key_through_a_moved_link(rig, tree):
+def test_a_successor_in_the_background_finds_a_relative_key_through_a_moved_link(rig, tree):
     new, folder, path = rig.new_key(), rig.directory(), rig.mount_point()
     server = rig.serve(tree, "--key", new)
     (folder / "key").symlink_to(rig.key)
     source, *options = rig.client_arguments(server, key="key", threads=2, memory="16M")
     result = rig.run("penstock", "mount", source, path, *options, prepare=lambda: os.chdir(folder))
     assert result.returncode == 0, result.stderr
+    first = rig.stats(path)["pid"]
+    os.kill(first, signal.SIGKILL)
+    assert rig.stats(path)["pid"] != first
     (folder / "key").unlink()
     (folder / "key").symlink_to(new)
     os.kill(rig.stats(path)["pid"], signal.SIGHUP)
