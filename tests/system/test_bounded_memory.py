@@ -41,11 +41,11 @@ class Pretence:
         return self
 
 
-def fill_with_long_names(folder, count):
+def fill_with_long_names(folder, count, make=os.mknod):
     folder.mkdir(parents=True)
     names = [f"{index:0250}" for index in range(count)]
     for name in names:
-        os.mknod(f"{folder}/{name}")
+        make(f"{folder}/{name}")
     return names
 
 
@@ -58,14 +58,15 @@ def repeat(rig, folder, times):
         rig.defer(namespaces.call, "umount2", bytes(copy), MNT_DETACH)
 
 
-def make_more_than_the_least(rig, folder):
-    fill_with_long_names(folder / "0", 200)
+def make_more_than_the_least(rig, folder, make=os.mknod):
+    fill_with_long_names(folder / "0", 200, make)
     repeat(rig, folder / "0", 14)
     return 200 * 14
 
 
 def stat_each(folder):
-    return len(run("find", folder, "-type", "f", "-size", "0", "-printf", "."))
+    return len(run("find", folder, "-mindepth", "1",
+                   "-name", "????*", "-prune", "-links", "+0", "-printf", "."))
 
 
 def forbid_remounting():
@@ -82,16 +83,17 @@ def wait_until_within(mount, limit):
     wait_for(is_within, "names to be forgotten")
 
 
-# Before Linux 6.18 the two take different ways.
+# Before Linux 6.18 the two take different ways, and only root's gets at directories.
 @pytest.mark.sees_callers
-@pytest.mark.parametrize("how", [{}, {"prepare": forbid_remounting}], ids=["root", "unprivileged"])
-def test_names_are_forgotten_but_none_that_is_in_use(rig, how):
+@pytest.mark.parametrize("how, make", [({}, os.mkdir), ({"prepare": forbid_remounting}, os.mknod)],
+                         ids=["root", "unprivileged"])
+def test_names_are_forgotten_but_none_that_is_in_use(rig, how, make):
     source = rig.file_system("tmpfs")
     for name in "home/below", "covered":
         (source / name).mkdir(parents=True)
     for name in "open", "bound over", "bound elsewhere":
         (source / name).write_text(name)
-    count = make_more_than_the_least(rig, source / "many")
+    count = make_more_than_the_least(rig, source / "many", make)
     Pretence(rig, 0).show(rig)
     mount = rig.mount(rig.serve(f"tree={source}"), "/tree", how=how, attr_timeout=600)
     other = rig.directory() / "other"
@@ -124,6 +126,20 @@ def test_the_limit_follows_the_cgroup(rig):
     assert mount.stats()["inodes"] > count
     cgroup.leave(0)
     (mount / "tree/another").stat()
+    wait_until_within(mount, LEAST_FOR_NODES)
+
+
+@pytest.mark.host
+def test_a_successor_has_directories_forgotten_that_only_missing_names_hold(rig):
+    source = rig.file_system("tmpfs") / "many"
+    names = fill_with_long_names(source, 3000, os.mkdir)
+    cgroup = Pretence(rig, 512 * MIB).show(rig)
+    mount = rig.mount(rig.serve(f"tree={source}"), "/tree", attr_timeout=600)
+    for name in os.listdir(mount.path):
+        assert not os.path.exists(f"{mount.path}/{name}/missing")
+    assert mount.stats()["inodes"] == len(names)
+    cgroup.leave(0)
+    mount.crash()
     wait_until_within(mount, LEAST_FOR_NODES)
 
 

@@ -5,6 +5,7 @@ import fcntl
 import os
 import resource
 import signal
+import sys
 
 import pytest
 
@@ -18,6 +19,7 @@ from support.waiting import wait_for
 
 NOBODY = 65534
 NAMES = 3000
+REPORT_IOCTL = 0xe000b974
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +109,23 @@ def test_a_listing_goes_on_in_a_directory_that_has_changed(rig):
         mount.crash()
         listed += [entry.name for entry in entries]
     assert sorted(listed) == sorted(names)
+
+
+@pytest.mark.host
+def test_a_report_that_a_crash_has_cut_off_says_so_and_starts_again(rig, server):
+    def page(offset):
+        buffer = bytearray(offset.to_bytes(4, sys.byteorder) + bytes(8188))
+        fcntl.ioctl(directory, REPORT_IOCTL, buffer)
+        return bytes(buffer[4:]).rstrip(b"\0")
+
+    mount = rig.mount(server, "/tree")
+    directory = os.open(mount.path, os.O_RDONLY)
+    rig.defer(os.close, directory)
+    assert page(0)[1:100] == page(1)[:99]
+    mount.crash()
+    with fails_with(errno.ESTALE):
+        page(1)
+    assert page(0)[1:100] == page(1)[:99]
 
 
 def test_requests_that_wait_for_the_server_are_served_again_and_leave_nothing(rig, tree):
