@@ -45,7 +45,8 @@ static uint64_t now_of(const struct fetcher *fetcher)
 
 static void landed(struct request *request);
 
-void cache_file_fetch(struct fetcher *fetcher, struct cache_file *file, struct slot *slot)
+void cache_file_fetch(struct fetcher *fetcher, struct cache_file *file, struct slot *slot,
+		      uint32_t piece)
 {
 	assert(lock_held(&file->lock));
 	file->references++;
@@ -57,6 +58,7 @@ void cache_file_fetch(struct fetcher *fetcher, struct cache_file *file, struct s
 		.identity = file->label.identity,
 		.offset = slot->request.offset,
 		.length = slot->request.length,
+		.piece = piece,
 		.buffer = slot->data,
 		.region = fetcher->cache->slots.region,
 		.path = file->path,
@@ -88,7 +90,7 @@ static void demand(struct fetcher *fetcher, struct read *read, struct slot *slot
 {
 	slot->request.offset = offset;
 	slot->request.length = read->offset + read->length - offset;
-	cache_file_fetch(fetcher, read->file, slot);
+	cache_file_fetch(fetcher, read->file, slot, read->piece);
 	add_part(read, slot, offset);
 }
 
@@ -167,32 +169,36 @@ void read_finish(struct fetcher *fetcher, struct read *read)
 static void learn_from(struct cache *cache, const struct slot *slot)
 {
 	const struct request *request = &slot->request;
-	uint64_t latency = request->finished_at - request->submitted_at;
+	struct latency latency = { request->finished_at - request->submitted_at,
+				   request->round_trip + request->drive_time };
+	/* Then its misses would hold up the very purchase that ends them. */
+	bool bought = slot->file->fill && slot->file->fill->plan.buying;
 
 	if (slot->file->fill)
-		plan_note_latency(&slot->file->fill->plan, latency);
+		plan_note_latency(&slot->file->fill->plan, latency.whole);
 	if (slot->use == SLOT_AHEAD && request->received == SLOT_SIZE)
-		readahead_note_block(&slot->file->timing, slot->ahead, latency);
-	else if (slot->use == SLOT_DEMANDED && request->length <= READAHEAD_SMALL_READ)
+		readahead_note_block(&slot->file->timing, slot->ahead, latency,
+				     request->finished_at);
+	else if (slot->use == SLOT_DEMANDED && request->length <= READAHEAD_SMALL_READ && !bought)
 		readahead_note_small_read(&cache->bounds, &slot->file->timing, slot->block->lane,
 					  latency, request->finished_at);
 }
 
-uint64_t cache_file_window_limit(struct fetcher *fetcher, const struct cache_file *file)
+uint64_t cache_file_window_limit(struct fetcher *fetcher, const struct cache_file *file, bool plan)
 {
 	struct cache *cache = fetcher->cache;
 
 	return readahead_limit(&cache->bounds, &file->timing, file->label.lane,
-			       cache->active_count + cache->fills.active, now_of(fetcher));
+			       cache->active_count + cache->fills.active, plan, now_of(fetcher));
 }
 
 void cache_file_fetch_planned(struct fetcher *fetcher, struct cache_file *file, unsigned beyond)
 {
-	unsigned limit = MAX(cache_file_window_limit(fetcher, file) / SLOT_SIZE, 1) + beyond;
+	unsigned limit = MAX(cache_file_window_limit(fetcher, file, true) / SLOT_SIZE, 1) + beyond;
 	struct slot *slot;
 
 	while ((slot = fill_take(file->fill, &fetcher->borrower, file->label.lane, limit)))
-		cache_file_fetch(fetcher, file, slot);
+		cache_file_fetch(fetcher, file, slot, 0);
 }
 
 static void stored(struct task *task)

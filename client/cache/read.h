@@ -45,6 +45,7 @@ struct read {
 	} parts[READ_PARTS_MAX];
 	unsigned awaited;
 	struct list entry; /* among those that are ready */
+	uint32_t piece;    /* see readahead_pace() */
 	struct claim claim;
 	struct slot own; /* for what read-ahead lacks */
 };
@@ -58,8 +59,9 @@ uint64_t cache_file_planned_for(struct cache_file *file);
 /* The steps of a read, for reader.c. These need the file's lock. */
 
 /* The range of the slot's request is set. */
-void cache_file_fetch(struct fetcher *fetcher, struct cache_file *file, struct slot *slot);
-uint64_t cache_file_window_limit(struct fetcher *fetcher, const struct cache_file *file);
+void cache_file_fetch(struct fetcher *fetcher, struct cache_file *file, struct slot *slot,
+		      uint32_t piece);
+uint64_t cache_file_window_limit(struct fetcher *fetcher, const struct cache_file *file, bool plan);
 /* Fetches what the plan wants, as far as the window goes and @beyond so many slots. */
 void cache_file_fetch_planned(struct fetcher *fetcher, struct cache_file *file, unsigned beyond);
 /* The fill whose slots and plan are good for @read, or NULL. */

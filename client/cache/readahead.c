@@ -171,16 +171,25 @@ void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size,
 	run->window = MIN(window, limit);
 }
 
-/* Little's law gives the rate; the rate and the quickest round trip give what the way holds. */
-void readahead_note_block(struct timing *timing, uint64_t ahead, uint64_t latency)
+static void widen(struct extremes *extremes, uint64_t low, uint64_t high)
 {
-	if (!latency)
+	extremes->least = MIN(extremes->least ?: low, low);
+	extremes->most = MAX(extremes->most - extremes->most / FADING_BLOCKS, MIN(high, SECOND));
+}
+
+/* Little's law gives the rate; the rate and the quickest round trip give what the way holds. */
+void readahead_note_block(struct timing *timing, uint64_t ahead, struct latency latency,
+			  uint64_t now)
+{
+	uint64_t pause = MIN(latency.whole, now - MIN(now, timing->landed_at));
+
+	if (!latency.whole)
 		return;
-	timing->quickest = MIN(timing->quickest ?: latency, latency);
-	timing->slowest =
-		MAX(timing->slowest - timing->slowest / FADING_BLOCKS, MIN(latency, SECOND));
-	timing->useful =
-		(uint64_t)((double)(HEADROOM * ahead) * (double)timing->quickest / (double)latency);
+	timing->landed_at = now;
+	widen(&timing->whole, latency.whole, latency.whole);
+	widen(&timing->way, latency.unqueued, MAX(latency.unqueued, pause));
+	timing->useful = (uint64_t)((double)(HEADROOM * ahead) * (double)timing->whole.least /
+				    (double)latency.whole);
 }
 
 static struct narrowing *narrowing_of(struct window_bounds *bounds, uint64_t lane)
@@ -194,13 +203,14 @@ static uint64_t narrowed_to(const struct narrowing *narrowing, uint64_t lane, ui
 }
 
 void readahead_note_small_read(struct window_bounds *bounds, struct timing *timing, uint64_t lane,
-			       uint64_t latency, uint64_t now)
+			       struct latency latency, uint64_t now)
 {
 	struct narrowing *narrowing = narrowing_of(bounds, lane);
-	uint64_t window = narrowed_to(narrowing, lane, now - latency);
+	uint64_t window = narrowed_to(narrowing, lane, now - latency.whole);
 
-	timing->usual_small_read = MIN(timing->usual_small_read ?: latency, latency);
-	if (latency <= TOLERATED_SLOWDOWN * timing->usual_small_read)
+	/* Beside a run that was there first, no read would ever show what is usual. */
+	timing->usual_small_read = MIN(timing->usual_small_read ?: latency.unqueued, latency.whole);
+	if (latency.whole <= TOLERATED_SLOWDOWN * timing->usual_small_read)
 		window = MIN(window + window / 8, WIDEST);
 	else if (window > NARROWEST)
 		window = MAX(window / 2, NARROWEST);
@@ -208,20 +218,26 @@ void readahead_note_small_read(struct window_bounds *bounds, struct timing *timi
 		timing->usual_small_read += timing->usual_small_read / RESIGNATION_READS;
 	counter_set(&narrowing->lane, lane);
 	counter_set(&narrowing->window, window);
-	counter_set(&narrowing->until, now + NARROWING_LIFE + latency);
+	counter_set(&narrowing->until, now + NARROWING_LIFE + latency.whole);
 }
 
 uint64_t readahead_limit(struct window_bounds *bounds, const struct timing *timing, uint64_t lane,
-			 unsigned runs, uint64_t now)
+			 unsigned runs, bool plan, uint64_t now)
 {
+	const struct extremes *covered = plan ? &timing->whole : &timing->way;
 	uint64_t narrowed = narrowed_to(narrowing_of(bounds, lane), lane, now);
 	uint64_t limit =
-		MAX(MAX(timing->useful, timing->slowest * KEPT_PER_MILLISECOND / MILLISECOND),
+		MAX(MAX(timing->useful, covered->most * KEPT_PER_MILLISECOND / MILLISECOND),
 		    MAX(SHARED_MINIMUM / MAX(runs, 1), EFFICIENT_WINDOW));
 
-	if (narrowed < WIDEST && timing->quickest)
-		limit = MIN(limit, MAX(narrowed, timing->quickest * NARROWEST / MILLISECOND));
+	if (narrowed < WIDEST && timing->whole.least)
+		limit = MIN(limit, MAX(narrowed, covered->least * NARROWEST / MILLISECOND));
 	return bounds->self_tuning ? MIN(limit, bounds->largest) : bounds->largest;
+}
+
+uint32_t readahead_pace(struct window_bounds *bounds, uint64_t limit, uint64_t size)
+{
+	return bounds->self_tuning && limit < 2 * size ? power_of_two_within(limit / 2) : 0;
 }
 
 uint64_t readahead_frontier(const struct readahead *readahead, unsigned index)

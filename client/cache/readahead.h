@@ -27,10 +27,19 @@ struct readahead {
 	uint64_t false_start; /* runs this long have ended with their read-ahead unused */
 };
 
+/* How long a read took. A run that keeps the link busy lengthens only the first. */
+struct latency {
+	uint64_t whole;
+	uint64_t unqueued; /* the link's bare round trip, and the time at the drive */
+};
+
 /* What the reads of one file have shown of the way to it. All zeros is the start. */
 struct timing {
-	uint64_t quickest, slowest; /* latencies of whole blocks; the second fades */
-	uint64_t useful;            /* a window that fills the way */
+	struct extremes {
+		uint64_t least, most; /* the second fades */
+	} whole, way; /* blocks' latencies; and their unqueued part, or a pause in their coming */
+	uint64_t landed_at;
+	uint64_t useful; /* a window that fills the way */
 	uint64_t usual_small_read;
 };
 
@@ -60,13 +69,23 @@ void readahead_adapt(struct readahead *readahead, unsigned index, uint64_t size,
 		     uint64_t limit);
 
 /* A whole block has taken @latency. It ended @ahead bytes past the reader when it was asked for. */
-void readahead_note_block(struct timing *timing, uint64_t ahead, uint64_t latency);
+void readahead_note_block(struct timing *timing, uint64_t ahead, struct latency latency,
+			  uint64_t now);
 /* A small read that somebody waited for has taken @latency. */
 void readahead_note_small_read(struct window_bounds *bounds, struct timing *timing, uint64_t lane,
-			       uint64_t latency, uint64_t now);
-/* The widest window for one of the mount's @runs, in a file of @lane. */
+			       struct latency latency, uint64_t now);
+/*
+ * The widest window for one of the mount's @runs, in a file of @lane. A @plan keeps more, since a
+ * miss that it has not asked for yet is fetched twice.
+ */
 uint64_t readahead_limit(struct window_bounds *bounds, const struct timing *timing, uint64_t lane,
-			 unsigned runs, uint64_t now);
+			 unsigned runs, bool plan, uint64_t now);
+
+/*
+ * The kernel keeps two reads of a run waiting. If two of @size exceed the @limit of a narrowed
+ * run, nothing is fetched ahead, and each goes in pieces of the length returned. Else that is 0.
+ */
+uint32_t readahead_pace(struct window_bounds *bounds, uint64_t limit, uint64_t size);
 
 /* The length of the next piece to fetch, if all before @fetched_to is under way; or 0. */
 uint64_t readahead_piece(const struct run *run, uint64_t fetched_to, uint64_t file_size);

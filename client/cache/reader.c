@@ -16,7 +16,7 @@ static void fetch_ahead(struct fetcher *fetcher, struct cache_file *file, struct
 	for (struct slot *slot = prefetch_fill(&fetcher->borrower, window,
 					       &reader->policy.runs[index], file->label.lane, end);
 	     slot; slot = list_after(&window->slots, slot, entry))
-		cache_file_fetch(fetcher, file, slot);
+		cache_file_fetch(fetcher, file, slot, 0);
 }
 
 /* NULL if the readers have used up their memory: then nothing is fetched ahead. */
@@ -77,7 +77,9 @@ static bool follow_run(struct fetcher *fetcher, struct read *read, struct reader
 	unsigned index = readahead_observe(&reader->policy, read->offset, read->length, &fresh);
 	struct window *window = &reader->windows[index];
 	const struct run *run = &reader->policy.runs[index];
+	uint64_t limit = cache_file_window_limit(fetcher, file, false);
 
+	read->piece = run->window ? readahead_pace(&cache->bounds, limit, read->length) : 0;
 	if (fresh)
 		prefetch_clear(cache, window, &file->lock);
 	prefetch_pass(cache, window,
@@ -87,7 +89,9 @@ static bool follow_run(struct fetcher *fetcher, struct read *read, struct reader
 	if (!hit && read->length >= BULK_READ && run->window)
 		loop_relax(fetcher->borrower.loop, BULK_WAIT_MEMORY);
 	readahead_adapt(&reader->policy, index, read->length, hit ? prefetch_ready_to(window) : 0,
-			cache_file_window_limit(fetcher, file));
+			limit);
+	if (read->piece)
+		return gathered;
 	/* What another run has brought into the page cache will not be asked for again. */
 	if (reader == file->shared_reader)
 		end = MIN(end, readahead_frontier(&reader->policy, index));

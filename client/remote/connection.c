@@ -142,6 +142,7 @@ static int take_challenge(struct connection *connection, const void *message, si
 	connection->capabilities = challenge.capabilities;
 	connection->hold_milliseconds = challenge.hold_milliseconds;
 	connection->state = CONNECTION_PROVING;
+	connection->asked_at = connection->queue->loop->now;
 	link_send(link, answer, wire_encode_proof(answer, &proof), NULL);
 	return 0;
 }
@@ -206,6 +207,7 @@ static int take_verdict(struct connection *connection, const void *message, size
 	connection->bytes_in_flight = connection->doubted_since = connection->pings = 0;
 	connection->carried_bytes = connection->carrying_time = 0;
 	connection->carries_stream = connection->payload_placed = false;
+	connection->round_trip = connection->queue->loop->now - connection->asked_at;
 	connection->asked_at = connection->queue->loop->now;
 	connection->checksums = client->options.checksum == CHECKSUM_AUTO
 					? connection->kind == LINK_TCP
@@ -299,6 +301,7 @@ void connection_send(struct connection *connection, struct request *request)
 	wire.length = request->operation == WIRE_READ
 			      ? wire_first_piece(wire.offset, request->length - request->received)
 			      : request->length;
+	wire.length = MIN(wire.length, request->piece ?: wire.length);
 	if (wire.length)
 		link_expose(connection->link, request->region, next_bytes(request),
 			    &wire.remote_key, &wire.remote_address);
@@ -380,6 +383,8 @@ static void complete(struct connection *connection, struct request *request,
 		connection->carries_stream = true;
 	}
 	count_read(connection, request, reply);
+	connection->round_trip = MIN(connection->round_trip, queue->loop->now - request->sent_at);
+	request->round_trip = connection->round_trip;
 	counter_add(&queue->counters.checksummed_bytes, checked ? reply->length : 0);
 	queue_returned(queue, request, reply,
 		       checked && crc32c(next_bytes(request), reply->length) != reply->checksum);

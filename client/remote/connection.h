@@ -37,6 +37,7 @@ struct connection {
 	struct list in_flight; /* oldest first */
 	uint64_t bytes_in_flight;
 	uint64_t carried_at, carried_bytes, carrying_time; /* the latest replies weigh most */
+	uint64_t round_trip;                               /* the quickest, from the handshake on */
 	bool checksums, payload_placed, carries_stream;
 
 	unsigned pings;

@@ -27,6 +27,7 @@ struct request {
 		*abandoned; /* if set by any thread, -ECANCELED may come in place of a resend */
 	void (*done)(struct request *request);
 	void *context;
+	uint32_t piece; /* unless 0, a READ asks for no more than this at a time */
 
 	/* Set by the OPEN of a stream. Requests that carry it fail if that connection does. */
 	uint64_t stream_connection;
@@ -35,6 +36,7 @@ struct request {
 	uint64_t received; /* for a READ of a file, less than the length only at its end */
 	struct wire_reply reply;
 	uint64_t submitted_at, finished_at, drive_time;
+	uint64_t round_trip; /* of the connection that answered, with nothing queued on it */
 
 	/* The queue's own. */
 	struct list entry;

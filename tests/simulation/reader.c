@@ -154,6 +154,8 @@ static struct request choose_read(struct reader *reader)
 		request.length = MIN(reader->longest_read, MIB);
 	if (open)
 		request.length = wire_first_piece(request.offset, request.length);
+	else if (chance_one_in(4))
+		request.piece = chance_between(request.length / 4, request.length);
 	return request;
 }
 
