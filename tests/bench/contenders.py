@@ -19,7 +19,8 @@ from workloads import Sample
 
 NFS_RDMA_PORT = 20049
 BARE_FUSE = "tests/bench/bare-fuse"  # in a build folder
-TUNED_READ_AHEAD = 4096  # KiB
+BARE_REMOTE = "tests/bench/bare-remote"
+TUNED_READ_AHEAD, PENSTOCK_READ_AHEAD = 4096, 256  # KiB
 ports = itertools.count(21000)
 
 
@@ -30,7 +31,7 @@ class Contender:
     family: str
     kinds: tuple
     start: Callable
-    role: str = "peer"  # or "product", or "reference": compared with only if a row says so
+    role: str = "peer"  # or "product"; or "reference" or "limit", for the rows that name them
     has_the_data: bool = True
 
 
@@ -76,6 +77,14 @@ def penstock(session, data, kind, build, transport, options, server_arguments):
 def bare_fuse(session, data, kind, build):
     """It makes up its files, so it needs no server."""
     session.fuse(build / BARE_FUSE, 1, session.mountpoint)
+    return session.mountpoint
+
+
+def bare_remote(session, data, kind, build, way):
+    session.fuse(build / BARE_REMOTE, way, data.tree, session.bound, session.dialled,
+                 session.mountpoint)
+    set_read_ahead(session.mountpoint.stat().st_dev, PENSTOCK_READ_AHEAD)
+    session.may_keep_data = True  # it would not notice that the kernel has dropped its pages
     return session.mountpoint
 
 
@@ -194,6 +203,11 @@ def references(build):
     return [Contender("local", "local", BOTH, local, "reference"),
             Contender("bare-fuse", "bare-fuse", ("tree",), partial(bare_fuse, build=build),
                       "reference", has_the_data=False)]
+
+
+def limits(build):
+    return [Contender(f"bare-{way}", "bare", ("tree",), partial(bare_remote, build=build, way=way),
+                      "limit") for way in ("stream", "store")]
 
 
 def products(transport, builds, option_sets, server_arguments, kinds=BOTH, start=penstock):

@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -209,14 +210,27 @@ static void read_files(const struct job *job, struct reader *reader)
 	}
 }
 
+/* An open is not timed here, so it must not give a file system a head start. */
+static off_t size_of(const char *path)
+{
+	struct stat status;
+	off_t size;
+	int device;
+
+	if (!stat(path, &status) && S_ISREG(status.st_mode))
+		return status.st_size;
+	device = open_at(AT_FDCWD, path, 0);
+	size = lseek(device, 0, SEEK_END);
+	close(device);
+	return size;
+}
+
 static size_t blocks_for_each_reader(const struct job *job)
 {
-	int file = open_at(AT_FDCWD, job->path, 0);
-	off_t size = lseek(file, 0, SEEK_END);
+	off_t size = size_of(job->path);
 
 	if (size < (off_t)(job->block * job->readers))
 		errx(1, "%s: too small for %zu readers", job->path, job->readers);
-	close(file);
 	return size / job->block / part_count(job);
 }
 

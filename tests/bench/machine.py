@@ -86,6 +86,15 @@ def busy_seconds():
     return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
 
 
+def bytes_read_by(pid):
+    """By a process and its children, alive or not."""
+    with contextlib.suppress(OSError):
+        own = int(Path(f"/proc/{pid}/io").read_text().split()[1])
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return own + sum(map(bytes_read_by, children))
+    return 0
+
+
 def tcp_listens(port):
     return bool(run("ss", "-Hltn", f"sport = {port}"))
 

@@ -16,6 +16,7 @@ instruments = [
   ),
   executable('bare-ring', 'bare_ring.c', dependencies: server, build_by_default: false),
   executable('bare-fuse', 'bare_fuse.c', dependencies: [proto, fuse], build_by_default: false),
+  executable('bare-remote', 'bare_remote.c', dependencies: proto, build_by_default: false),
   executable('load', 'load.c', dependencies: dependency('threads'), build_by_default: false),
   executable('array', 'array.c', dependencies: [proto, fuse], build_by_default: false),
   shared_module('count-verbs', 'count_verbs.c', name_prefix: '', build_by_default: false),

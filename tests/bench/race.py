@@ -83,6 +83,9 @@ class Race:
                 return self.merit(entry) / self.merit(other)
         return None
 
+    def ratio_to_limit(self, entry):
+        return next((self.merit(entry) / self.merit(bare) for bare in self.standing("limit")), None)
+
     def choose_settings(self, family):
         """Keeps a peer's best settings for this row. Heats count for nothing else."""
         def rivals():

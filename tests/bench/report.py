@@ -18,6 +18,8 @@ def counts(sample):
 
     fetched = sample.counters["read_bytes"]
     share = f" ({fetched / sample.bytes:.2f}x what was read)" if sample.bytes else ""
+    if sample.counters["fuse_read_bytes"]:
+        share += f", {figure(sample.counters['fuse_read_bytes'] / 1e6)} asked for by the kernel"
     return (f"{count('requests', 'round trips')}, {count('fuse_requests', 'FUSE requests')}, "
             f"{figure(fetched / 1e6)} MB fetched{share}")
 
@@ -62,8 +64,13 @@ class Table:
             verdict += f"{';' * bool(verdict)} {held} {getattr(row.against, 'name', row.against)}"
         if (held if row.against else verdict) and self.goals and row.goal:
             verdict += f" (goal {row.goal:.2g}x)"
+        if near := ratios(race.ratio_to_limit):
+            verdict += f"{';' * bool(verdict)} {near} bare"
         self.line(row.title, race.backing, row.unit.name,
                   [cells.get(name, "-") for name in self.columns], verdict)
+        if streams := [f"{entry.contender.name} {figure(entry.last.stream_rate / 1e6)}"
+                       for entry in race.standing() if entry.last.stream_rate]:
+            print("    the stream, in MB/s:", ", ".join(streams))
         for entry in products:
             if entry.last.counters:
                 print(f"    {entry.contender.name}: {counts(entry.last)}",

@@ -48,13 +48,15 @@ class Row:
     goal: Optional[float] = None  # times the best peer, or what it is held against, over TCP
     far_goal: Optional[float] = None  # the same, 1 ms away
     against: Union["Row", str, None] = None  # the same mount in another row, or a reference
+    limit: Optional[str] = None  # the bare program that does only this row's unavoidable work
     aim: str = ""  # for Penstock's counts
     options: str = ""  # for Penstock's mount
     handicaps: tuple = ()
 
     def admits(self, contender):
-        return self.kind in contender.kinds and (contender.has_the_data
-                                                 or contender.name == self.against)
+        named = contender.name in (self.against, self.limit)
+        return self.kind in contender.kinds and (
+            named or contender.has_the_data and contender.role != "limit")
 
     def varied(self, name, title, **changes):
         """A twin, which is held against the twin of what this one is."""
@@ -91,7 +93,7 @@ STREAMS = [
     Row("dd", "dd bs=1M", DD, goal=2),
     Row("dd-direct", "dd bs=1M iflag=direct", Stream("dd if={} bs=1M iflag=direct"), goal=3),
 ]
-MMAP = Row("mmap", "mmap, sequential", Load("--mmap"), goal=1, far_goal=2)
+MMAP = Row("mmap", "mmap, sequential", Load("--mmap"), goal=1, far_goal=2, limit="bare-stream")
 DRIVES = STREAMS + [
     MMAP,
     Row("random-1m-8", "1 MiB random, direct, 8 readers",
@@ -115,7 +117,7 @@ TREES = [
 
 # Awkward patterns, none of which should be slower than on a peer.
 MMAP_4K = Row("mmap-4k", "4 KiB random, mmap", WholeLoad(f"{RANDOM_4K} --mmap"), READS, goal=1.5,
-              far_goal=1.5)
+              far_goal=1.5, limit="bare-store")
 BESIDE_STREAM = Row("beside-stream", "4 KiB random beside a stream",
                     BesideStream(f"{RANDOM_4K} --direct"), READS, goal=1.5, far_goal=1.5)
 DRIVE_CLIFFS = [
@@ -146,7 +148,7 @@ MAPPINGS = [row.in_tree() for row in DRIVE_MAPPINGS]
 
 library = partial(Program, needs_libraries=True)
 PYTHON_FILES = Row("python-files", "shuffled 20-200 KB files, Python", Program("files"), FILES,
-                   "tree", "small", goal=2, far_goal=3)
+                   "tree", "small", goal=2, far_goal=3, limit="bare-store")
 CAT_FIRST = Row("cat-and-weights", "cat of the weights, then the ranks",
                 library("cat-and-weights"), TIME, "tree", "weights")
 COLD = [
@@ -157,14 +159,14 @@ COLD = [
         aim="2 round trips each, 1.5x", handicaps=(little_memory,)),
     CAT_FIRST,
     Row("weights", "weights, 4 ranks of 8 threads", library("weights"), TIME, "tree", "weights",
-        against=CAT_FIRST, far_goal=1 / 0.7, aim="1x"),
+        against=CAT_FIRST, far_goal=1 / 0.7, aim="1x", limit="bare-store"),
     Row("parquet", "DuckDB over Parquet", library("parquet"), TIME, "tree", "tables", aim="1.25x"),
     Row("duckdb", "DuckDB over its own file", library("duckdb"), TIME, "tree", "tables",
         aim="1.25x"),
 ]
 
 SECOND_EPOCH = Row("second-epoch", "a second epoch over small files", Program("files", warm=True),
-                   FILES, "tree", "small", against="bare-fuse", goal=0.85)
+                   FILES, "tree", "small", against="bare-fuse", goal=0.85, limit="bare-store")
 IMPORT = Row("import", "import transformers, datasets",
              ProgramInEnvironment("import", warm=True, needs_libraries=True), TIME, "tree",
              ENVIRONMENT)

@@ -9,10 +9,11 @@ One row for Penstock alone takes seconds:
     run.py --rows far-lmdb --contenders penstock --backings tmpfs --size 64 --runs 1 --keep \\
         --environment DIR
 
-A row that is held against another row, the local files or bare FUSE brings that along. Below each
-row stand Penstock's round trips, FUSE requests and fetched bytes in the last run. "Each" is a
-sample, a read, a query, or a file that an import opens. The rows of the environment read it
-where it lies, whatever the backing. The group rdma-trees is for --rdma.
+A row that is held against another row, the local files or bare FUSE brings that along. The
+contender "bare" is the limit of some rows: a server and a mount that do only the unavoidable work.
+Below each row stand Penstock's round trips, FUSE requests and fetched bytes in the last run.
+"Each" is a sample, a read, a query, or a file that an import opens. The rows of the environment
+read it where it lies, whatever the backing. The group rdma-trees is for --rdma.
 
 The rows "after MLPerf" replay how three workloads of MLPerf Storage read for a simulated H100, and
 are no MLPerf result. Their files are hard links to a few, so they measure a mount and no drive.
@@ -62,7 +63,7 @@ def make_parser():
             "rows:", *(f"  {row.name:24}{row.title}" for row in ROWS.values()),
             "", "groups of rows:", textwrap.fill(" ".join(GROUPS), 98, initial_indent="  ",
                                                  subsequent_indent="  ", break_on_hyphens=False),
-            "", "contenders:", "  penstock local bare-fuse",
+            "", "contenders:", "  penstock local bare-fuse bare",
             *("  " + " ".join({peer.name: 0 for peer in peers + unmounted.PEERS[transport]})
               for transport, peers in contenders.PEERS.items()),
             "  A peer's name alone, as in sshfs, runs heats to find its better settings."]))
@@ -131,6 +132,7 @@ def parse_arguments():
              *contenders.PEERS[transport], *unmounted.PEERS[transport]]
     if not arguments.rdma:
         usual += [*products(handicaps.KINDS, handicaps.penstock), *handicaps.PEERS]
+        usual += contenders.limits(arguments.build[0].resolve())
     known = {}
     for contender in [*usual, *references]:
         for name in contender.family, contender.name:
@@ -154,6 +156,8 @@ def launch(arguments):
         run("cc", "-O2", "-D_GNU_SOURCE", "-o", out / "load", HERE / "load.c")
         if any(row.against == "bare-fuse" for row in arguments.rows):
             run("ninja", "-C", arguments.build[0], contenders.BARE_FUSE)
+        if any(each.role == "limit" for each in arguments.contenders):
+            run("ninja", "-C", arguments.build[0], contenders.BARE_REMOTE)
         if arguments.rdma:  # either way, results come back through $PENSTOCK_GUEST_OUT
             place = [ROOT / "tests/guest/run.sh", "--kernel", arguments.kernel, "--out", out,
                      "--drive-size", f"{arguments.size}M", "--timeout", 7200]

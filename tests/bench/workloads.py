@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from accelerators import MOST, PATTERNS
-from machine import Failure, Session, busy_seconds, drop_caches, run, started, touch_huge_pages
+from machine import (Failure, Session, busy_seconds, bytes_read_by, drop_caches, run, started,
+                     touch_huge_pages)
 
 HERE = Path(__file__).resolve().parent
 WHOLE_LOAD_SECONDS = 10  # at the most
@@ -31,6 +32,7 @@ class Sample:
     machine_cpu: float = 0
     cat_seconds: float = 0
     accelerators: float = 0
+    stream_rate: float = 0  # of one that ran beside it, in bytes a second
     counters: dict = field(default_factory=dict)  # what a mount of Penstock counted meanwhile
 
 
@@ -124,15 +126,13 @@ class Load:
     def command(self, trial):
         return [trial.load, *self.arguments, trial.target]
 
-    def company(self, trial):
-        """What else runs meanwhile."""
-        return contextlib.nullcontext()
+    def timed(self, trial, command):
+        return run_load(trial, command)[0]
 
     def read(self, trial, *more):
         command = [*self.command(trial), "--seconds", trial.seconds, *more]
         drop_caches(2 * trial.size)
-        with self.company(trial):
-            return run_load(trial, command)[0]
+        return self.timed(trial, command)
 
     def measure(self, trial):
         return self.read(trial)
@@ -194,13 +194,15 @@ class PythonSeeks(Load):
 class BesideStream(Load):
     """The load, while another process streams the same file over and over."""
 
-    @contextlib.contextmanager
-    def company(self, trial):
+    def timed(self, trial, command):
         loop = 'while dd if="$0" of=/dev/null bs=1M iflag=nocache; do :; done'
         with started(["sh", "-c", loop, trial.target], stderr=subprocess.DEVNULL) as stream:
-            yield
+            before, start = bytes_read_by(stream.pid), time.monotonic()
+            sample = super().timed(trial, command)
             if stream.poll() is not None:
                 raise Failure("the streaming reader failed")
+            sample.stream_rate = (bytes_read_by(stream.pid) - before) / (time.monotonic() - start)
+        return sample
 
 
 class Program:
