@@ -77,6 +77,9 @@ static void signalled(struct watch *watch, uint32_t events)
 
 static void stop_working(struct mount *mount)
 {
+	/* If the loop has never turned, loop_destroy() would run these without a file system. */
+	task_cancel(&mount->watchdog.task);
+	task_cancel(&mount->takeover.task);
 	takeover_end(&mount->fs, &mount->loop);
 	resizes_finish(&mount->fs);
 	threads_stop(&mount->threads);

@@ -162,6 +162,18 @@ def test_a_reader_can_still_be_killed_after_a_takeover(rig, tree):
 
 
 @pytest.mark.host
+def test_a_mount_that_ends_during_a_takeover_leaves_no_process(rig, server):
+    mount = rig.mount(server, "/tree", contained=False, how={"env": {"MALLOC_PERTURB_": "254"}},
+                      memory="256M")
+    mount.may_die, old = True, mount.pid
+    mount.signal(signal.SIGKILL)
+    wait_for(lambda: set(mount.processes.all()) - {old, mount.process.pid}, "a successor")
+    mount.process.terminate()
+    mount.wait()
+    assert not mount_entry(mount.path) and not mount.processes.all()
+
+
+@pytest.mark.host
 def test_a_successor_needs_neither_the_key_file_nor_the_program(rig, server):
     key, programs = rig.new_key(like=server.key), rig.directory()
     run("cp", rig.programs / "penstock", programs)
