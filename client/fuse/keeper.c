@@ -15,7 +15,7 @@
 #include "client/fuse/seats.h"
 #include "proto/base/cpus.h"
 
-/* A process has failed if it dies this young, and has not answered all that it inherited. */
+/* A process has failed if it cannot start, or dies this young with inherited requests left. */
 #define PROVING_TIME (2 * SECOND)
 #define FAILURES_MAX 10
 #define PAUSE_PER_FAILURE (100 * MILLISECOND)
@@ -42,8 +42,8 @@ static void *watch(void *argument)
 	pid_t pid;
 
 	for (seats_await_empty_helm(estate); !estate->ending; seats_await_empty_helm(estate)) {
-		bool proven = atomic_exchange(&estate->journal.proven, false) ||
-			      (!error && clock_now() > started_at + PROVING_TIME);
+		bool answered = atomic_exchange(&estate->journal.proven, false);
+		bool proven = !error && (answered || clock_now() > started_at + PROVING_TIME);
 		int crash = atomic_exchange(&estate->crashed_by, 0);
 
 		failures = proven ? 0 : failures + 1;

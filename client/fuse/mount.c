@@ -116,7 +116,7 @@ static int start(struct mount *mount, struct failure *failure)
 	if (error)
 		return fail(failure, error, "cannot start: %s", strerror(-error));
 	mount->fs.watchdog.rouse = rouse_watchdog;
-	key_file_mirror(mount->fs.client->key_file, &terms_at(estate, estate->remounts)->seed.key);
+	key_file_mirror(mount->fs.client->key_file, &mount->terms->seed.key);
 	mount->fs.device = estate->device;
 	kernel_set_readahead(&mount->fs, estate->device);
 	return threads_start(&mount->threads, &mount->fs, &mount->device, estate->oars, failure);
@@ -140,6 +140,7 @@ int mount_serve(struct mount *mount, void (*ready)(struct role *role), struct fa
 void mount_note_terms(struct mount *mount, struct terms *terms, const char *options)
 {
 	snprintf(terms->options, sizeof(terms->options), "%s", options);
+	mount->terms = terms;
 	terms->host = mount->fs.host;
 	client_sow(mount->fs.client, &terms->seed);
 }

@@ -6,6 +6,7 @@
 
 struct mount {
 	struct role *role;
+	struct terms *terms; /* in the estate; they may have yet to come into force */
 	struct fs fs;
 	struct device device;
 	struct threads threads;

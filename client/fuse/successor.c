@@ -107,6 +107,16 @@ static void ready(struct role *role)
 	role_report(role, 0, NULL);
 }
 
+/* Had this process failed before, the keeper would have started another with the old terms. */
+static void remounted(struct role *role)
+{
+	struct estate *estate = role->holdings.estate;
+
+	estate->remounts++;
+	log_line("Penstock %s takes %s over", PENSTOCK_VERSION, estate->directory);
+	ready(role);
+}
+
 static int serve(struct role *role, struct failure *failure)
 {
 	static struct mount mount;
@@ -126,12 +136,10 @@ static int serve(struct role *role, struct failure *failure)
 	error = take_over(&mount, failure);
 	if (error)
 		return error;
-	if (remounting) {
+	mount.terms = terms_at(estate, remounts);
+	if (remounting)
 		mount_note_terms(&mount, terms_at(estate, remounts + 1), terms.options);
-		estate->remounts++;
-		log_line("Penstock %s takes %s over", PENSTOCK_VERSION, estate->directory);
-	}
-	error = mount_serve(&mount, ready, failure);
+	error = mount_serve(&mount, remounting ? remounted : ready, failure);
 	if (!error)
 		mount_destroy(&mount);
 	return error;

@@ -5,6 +5,7 @@ import struct
 
 import pytest
 
+from support.cgroups import Group, MemoryCgroup
 from support.checks import assert_refused
 from support.daemons import free_port
 from support.data import assert_pattern, open_raw, read_at, write_pattern
@@ -77,6 +78,15 @@ def test_the_old_process_serves_on_if_the_new_one_cannot(rig, server):
     assert mount.pid == old
     mount.crash()
     assert_reads(mount)
+
+
+@pytest.mark.host
+def test_options_with_which_no_process_can_start_do_not_stay(rig, server):
+    mount = rig.mount(server, how={"prepare": Group(rig, "pids", {"max": 32}).enter})
+    mount.may_die = True
+    assert_refused(mount.try_remount(threads=32), 1, "cannot start a worker")
+    assert_reads(mount)
+    assert mount.stats()["threads"] == 2
 
 
 @pytest.mark.host

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from support.cgroups import Group
 from support.checks import fails_with
 from support.daemons import MountProcesses, mount_entry, unmount
 from support.data import assert_pattern, let_age, open_raw, read_at, read_range, write_pattern
@@ -227,3 +228,15 @@ def test_the_keeper_gives_up_and_says_why(rig, server):
     mount.wait(1)
     assert "giving up" in mount.log() and "memory" in mount.log()
     assert mount_entry(mount.path), "an error is better to see than an empty folder"
+
+
+@pytest.mark.host
+@pytest.mark.heavy
+def test_the_keeper_gives_up_on_processes_that_fail_with_nothing_to_answer(rig, server):
+    group = Group(rig, "pids", {})
+    mount = rig.mount(server, "/tree", how={"prepare": group.enter}, threads=32)
+    mount.may_die = True
+    (group.path / "pids.max").write_text("16")
+    mount.signal(signal.SIGKILL)
+    mount.wait(1)
+    assert "giving up" in mount.log() and "cannot start a worker" in mount.log()
