@@ -15,9 +15,13 @@
 #include "client/fuse/keeper.h"
 #include "client/fuse/mount.h"
 #include "client/fuse/seats.h"
+#include "proto/base/arena.h"
+#include "proto/base/cgroup.h"
+#include "proto/base/sysfs.h"
 
 /* For a server that the mount has reached in the same way. If it is away, that is no worse. */
 #define PROBE_PATIENCE (2 * SECOND)
+#define ROOM_BESIDE_BUFFERS (4 * MIB)
 
 static int resume(struct mount *mount, const struct terms *terms, struct options *options,
 		  struct failure *failure)
@@ -50,6 +54,22 @@ static int probe(struct mount *mount, struct terms *terms, struct options *optio
 	return resume(mount, terms, options, failure);
 }
 
+/* The old process still has its buffers, and past a cgroup's limit the kernel kills somebody. */
+static int check_room(const struct mount *mount, struct failure *failure)
+{
+	size_t buffers = sizing_choose(&mount->fs.client->options, &mount->fs.host).memory;
+	size_t reserved = sysfs_field("HugePages_Free:", "/proc/meminfo") * HUGE_PAGE_SIZE;
+	double room = cgroup_room_for_pages();
+
+	if (buffers <= reserved || (double)(buffers + ROOM_BESIDE_BUFFERS) <= room)
+		return 0;
+	return fail(
+		failure, -ENOMEM,
+		"its cgroup has %.0f MiB left, too little for %zu MiB of new buffers beside the "
+		"old; remount with a smaller memory= first",
+		room / MIB, buffers / MIB);
+}
+
 /* Changes @terms, which are a copy of those in force. */
 static int change_terms(struct mount *mount, struct terms *terms, const struct options *old,
 			struct failure *failure)
@@ -62,7 +82,8 @@ static int change_terms(struct mount *mount, struct terms *terms, const struct o
 			?: options_inherit(&options, terms->options, failure)
 			?: options_check_change(old, &options, failure)
 			?: options_describe(&options, terms->options, sizeof(terms->options), failure)
-			?: probe(mount, terms, &options, options_same_way(old, &options), failure);
+			?: probe(mount, terms, &options, options_same_way(old, &options), failure)
+			?: check_room(mount, failure);
 	options_destroy(&options);
 	return error;
 }

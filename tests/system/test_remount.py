@@ -90,6 +90,15 @@ def test_options_with_which_no_process_can_start_do_not_stay(rig, server):
 
 
 @pytest.mark.host
+@pytest.mark.unsanitized
+def test_buffers_that_do_not_fit_twice_get_nobody_killed(rig, server):
+    mount = rig.mount(server, how={"prepare": MemoryCgroup(rig, 64 * MIB).enter}, memory="36M")
+    assert_refused(mount.try_remount(), 1, "MiB left", "smaller memory=")
+    mount.remount(memory="4M")
+    assert_reads(mount)
+
+
+@pytest.mark.host
 def test_tables_of_another_format_are_left_alone(rig, server):
     mount = rig.mount(server)
     estate = next(link for link in mount.proc("fd").iterdir() if "estate" in os.readlink(link))
