@@ -50,20 +50,33 @@ static int ask(int keeper, const struct options *options, struct failure *failur
 		return fail(failure, -errno, "cannot open " OWN_PROGRAM ": %m");
 	error = message_send(keeper, 0, message.text, &program, 1);
 	close(program);
+	error = error == -EPIPE ? -ECONNRESET : error;
 	error = error ?: message_receive(keeper, &message, ANSWER_PATIENCE);
 	if (error)
 		return fail(failure, error, "its keeper %s; try again",
 			    error == -ETIMEDOUT ? "does not answer" : "has ended meanwhile");
-	return message.error ? fail(failure, message.error, "%s", message.text) : 0;
+	return message.error ? fail(failure, -ECANCELED, "%s", message.text) : 0;
 }
 
-int remounting_run(const char *directory, const struct options *options, struct failure *failure)
+static int attempt(const char *directory, const struct options *options, struct failure *failure)
 {
 	int keeper = find_keeper(directory, failure);
 	int error = keeper < 0 ? keeper : ask(keeper, options, failure);
 
 	if (keeper >= 0)
 		close(keeper);
+	return error;
+}
+
+/* Each remount that is ahead of ours replaces the keeper, and with it the line in which we wait. */
+int remounting_run(const char *directory, const struct options *options, struct failure *failure)
+{
+	uint64_t deadline = clock_now() + ANSWER_PATIENCE;
+	int error;
+
+	do
+		error = attempt(directory, options, failure);
+	while (error == -ECONNRESET && clock_now() < deadline);
 	return error ? fail(failure, error, "cannot remount %.200s: %s", directory, failure->text)
 		     : 0;
 }

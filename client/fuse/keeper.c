@@ -109,6 +109,11 @@ static void remount(struct keeper *keeper, int caller, const struct message *req
 	message_send(caller, error, error ? failure.text : "", NULL, 0);
 }
 
+static bool has_given_up(int caller)
+{
+	return poll(&(struct pollfd){ caller }, 1, 0) > 0;
+}
+
 static void take_request(struct keeper *keeper, int listener)
 {
 	int caller = control_accept(listener);
@@ -116,7 +121,8 @@ static void take_request(struct keeper *keeper, int listener)
 
 	if (caller < 0)
 		return;
-	if (!message_receive(caller, &request, REQUEST_PATIENCE) && request.fd_count == 1)
+	if (!message_receive(caller, &request, REQUEST_PATIENCE) && request.fd_count == 1 &&
+	    !has_given_up(caller))
 		remount(keeper, caller, &request);
 	while (request.fd_count)
 		close(request.fds[--request.fd_count]);

@@ -42,6 +42,8 @@ int message_receive(int socket, struct message *message, uint64_t patience)
 				     patience ? (int)(patience / MILLISECOND) : -1)))
 		return -ETIMEDOUT;
 	size = recvmsg(socket, &received, MSG_CMSG_CLOEXEC);
+	if (size < 0 && errno == ECONNRESET) /* the other end has gone with ours unread */
+		return -ECONNRESET;
 	if (size < (ssize_t)sizeof(message->error))
 		return -EPIPE;
 	if (received.msg_controllen && rights.head.cmsg_type == SCM_RIGHTS) {

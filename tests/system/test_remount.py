@@ -1,7 +1,9 @@
 """penstock remount hands a mount to the program that runs it."""
 
 import os
+import signal
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +11,7 @@ from support.cgroups import Group, MemoryCgroup
 from support.checks import assert_refused
 from support.daemons import free_port
 from support.data import assert_pattern, open_raw, read_at, write_pattern
-from support.machine import KIB, MIB
+from support.machine import KIB, MIB, PATIENCE
 from support.processes import run
 from support.readers import Reader, mapping, seeking, streaming, wait_for_progress
 from support.waiting import wait_for
@@ -96,6 +98,22 @@ def test_buffers_that_do_not_fit_twice_get_nobody_killed(rig, server):
     assert_refused(mount.try_remount(), 1, "MiB left", "smaller memory=")
     mount.remount(memory="4M")
     assert_reads(mount)
+
+
+@pytest.mark.host
+def test_remounts_take_turns_and_one_that_was_given_up_is_dropped(rig, server):
+    mount = rig.mount(server, contained=False, depth=7)
+    rig.defer(mount.process.send_signal, signal.SIGCONT)
+    mount.process.send_signal(signal.SIGSTOP)
+    callers = []
+    for option in "depth=5", "threads=3", "timeout=99":
+        callers.append(rig.adopt(rig.popen("penstock", "remount", mount.path, "-o", option)))
+        wait_for(lambda: "poll" in Path(f"/proc/{callers[-1].pid}/stack").read_text(), "its turn")
+    callers[0].kill()
+    callers[0].wait()
+    mount.process.send_signal(signal.SIGCONT)
+    assert [caller.wait(PATIENCE) for caller in callers[1:]] == [0, 0]
+    assert [mount.stats()[name] for name in ("threads", "depth")] == [3, 7]
 
 
 @pytest.mark.host
