@@ -84,10 +84,10 @@ void call_reply(struct call *call, const void *data, size_t size)
 void call_fail(struct call *call, int error)
 {
 	if (error == -ESTALE) {
-		size_t place = call->waiter.caller.thread % ARRAY_SIZE(call->fs->stale_for);
+		size_t place = call->waiter.caller.thread % ARRAY_SIZE(call->fs->estate->stale_for);
 
 		lock_take(&call->fs->tables.lock);
-		call->fs->stale_for[place] = call->fs->stale_at = clock_now();
+		call->fs->estate->stale_for[place] = call->fs->estate->stale_at = clock_now();
 		lock_drop(&call->fs->tables.lock);
 	}
 	reply_error(call->fs->channel, &call->waiter.caller, error);

@@ -11,7 +11,9 @@
 #define FIRST_BUCKETS 1024
 #define READ_AND_SEARCH 0555
 
-_Static_assert(sizeof(struct node) + WIRE_NAME_MAX < TABLE_RECORD_MAX, "a node is one record");
+_Static_assert(sizeof(struct node) + WIRE_NAME_MAX + 1 + sizeof(struct last_seen) <=
+		       TABLE_RECORD_MAX,
+	       "a node is one record");
 
 /* Without the ctime, which a new link moves too. A drive's times say nothing of its contents. */
 static uint64_t version_of(const struct wire_attributes *attributes)
@@ -50,6 +52,17 @@ struct node *node_parent(const struct tables *tables, const struct node *node)
 struct node_local *node_local(const struct tables *tables, const struct node *node)
 {
 	return table_local(&tables->nodes, &node->record);
+}
+
+static size_t size_with_name(size_t length)
+{
+	return round_up(offsetof(struct node, name) + length + 1, _Alignof(struct last_seen));
+}
+
+struct last_seen *node_last_seen(const struct node *directory)
+{
+	assert(S_ISDIR(directory->type));
+	return (struct last_seen *)((char *)directory + size_with_name(directory->name_length));
 }
 
 /* Puts @name in front of what starts at @end, and returns where that starts. */
@@ -201,7 +214,8 @@ static struct node *create(struct tables *tables, uint64_t parent, const char *n
 			   const struct wire_attributes *attributes, uint64_t asked_at)
 {
 	size_t length = strlen(name);
-	struct node *node = table_add(&tables->nodes, offsetof(struct node, name) + length + 1);
+	size_t behind = S_ISDIR(attributes->mode) ? sizeof(struct last_seen) : 0;
+	struct node *node = table_add(&tables->nodes, size_with_name(length) + behind);
 
 	if (!node)
 		return NULL;

@@ -66,6 +66,12 @@ struct node {
 	char name[];
 };
 
+/* In a directory's record, behind the name, so that df needs no server after a takeover either. */
+struct last_seen {
+	_Atomic uint64_t at; /* 0 while they are being written */
+	struct wire_attributes attributes;
+};
+
 /* What is remembered of a directory; see recall.c. */
 struct known_directory {
 	struct wire_attributes attributes;
@@ -130,6 +136,7 @@ struct node *node_find(const struct tables *tables, uint64_t number);
 uint64_t node_number(const struct node *node);
 struct node *node_parent(const struct tables *tables, const struct node *node);
 struct node_local *node_local(const struct tables *tables, const struct node *node);
+struct last_seen *node_last_seen(const struct node *directory);
 /* The path on the server of @node, or of @name in it. Returns its length; writes unless NULL. */
 size_t node_path(const struct tables *tables, const struct node *node, const char *name,
 		 char *path);

@@ -4,6 +4,8 @@
  */
 #include "client/fs/outage.h"
 
+#include <sys/stat.h>
+
 #include "client/fs/access.h"
 #include "client/fs/recall.h"
 
@@ -84,13 +86,14 @@ bool outage_answers(struct call *call, uint64_t about, enum wire_operation opera
 bool outage_attributes(const struct fs *fs, const struct caller *caller, const struct node *node,
 		       struct wire_attributes *attributes, uint64_t *age)
 {
-	const struct known_directory *known = node ? recall_directory(fs, node) : NULL;
+	const struct last_seen *last = node && S_ISDIR(node->type) ? node_last_seen(node) : NULL;
 
-	if (!known || node->outdated || known->attributes.permissions != node->noted_permissions ||
-	    known->seen_at <= node->expired_at || !access_is_fresh(fs, node, caller) ||
-	    known->seen_at <= fs->stale_for[caller->thread % ARRAY_SIZE(fs->stale_for)])
+	assert(lock_held(&fs->tables.lock));
+	if (!last || node->outdated || last->attributes.permissions != node->noted_permissions ||
+	    last->at <= node->expired_at || !access_is_fresh(fs, node, caller) ||
+	    last->at <= fs->estate->stale_for[caller->thread % ARRAY_SIZE(fs->estate->stale_for)])
 		return false;
-	*attributes = known->attributes;
-	*age = age_at(known->seen_at, caller->arrived_at);
+	*attributes = last->attributes;
+	*age = age_at(last->at, caller->arrived_at);
 	return true;
 }

@@ -33,7 +33,7 @@ unsigned walk_flag(const struct fs *fs)
 static bool is_since_last_surprise(const struct fs *fs, uint64_t seen_at)
 {
 	assert(lock_held(&fs->tables.lock));
-	return seen_at > fs->stale_at && seen_at > fs->expired_at;
+	return seen_at > fs->estate->stale_at && seen_at > fs->expired_at;
 }
 
 bool recall_is_current(const struct fs *fs, uint64_t seen_at, uint64_t now)
@@ -53,6 +53,17 @@ bool recall_same_version(const struct listing *listing, const struct wire_attrib
 	       wire_version(&listing->directory) == wire_version(attributes);
 }
 
+static void note_for_outages(struct last_seen *last, const struct wire_attributes *attributes,
+			     uint64_t seen_at)
+{
+	if (seen_at < last->at)
+		return;
+	last->at = 0;
+	atomic_signal_fence(memory_order_seq_cst);
+	last->attributes = *attributes;
+	last->at = seen_at;
+}
+
 void recall_note(struct fs *fs, const struct node *node, const struct wire_attributes *attributes,
 		 uint64_t seen_at)
 {
@@ -65,6 +76,7 @@ void recall_note(struct fs *fs, const struct node *node, const struct wire_attri
 		return;
 	known->attributes = *attributes;
 	known->seen_at = seen_at;
+	note_for_outages(node_last_seen(node), attributes, seen_at);
 	if (known->listing && !recall_same_version(&known->listing->listing, attributes))
 		kept_drop(&fs->tables.kept, &known->listing);
 }
@@ -96,8 +108,12 @@ void recall_vouch(struct fs *fs, const struct node *parent, const struct request
 	for (; is_folded(fs, parent); parent = node_parent(&fs->tables, parent)) {
 		struct known_directory *known = recall_directory(fs, parent);
 
-		if (known->attributes.flags & WIRE_SETTLED)
-			known->seen_at = MAX(known->seen_at, request->submitted_at);
+		if ((known->attributes.flags & WIRE_SETTLED) &&
+		    known->seen_at < request->submitted_at) {
+			known->seen_at = request->submitted_at;
+			note_for_outages(node_last_seen(parent), &known->attributes,
+					 known->seen_at);
+		}
 	}
 }
 

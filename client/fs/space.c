@@ -8,10 +8,11 @@
 static struct known_space *place_of(struct fs *fs, const struct node *node)
 {
 	uint64_t number = node_number(node);
-	size_t others = ARRAY_SIZE(fs->spaces) - 1;
+	size_t others = ARRAY_SIZE(fs->estate->spaces) - 1;
 
 	assert(lock_held(&fs->tables.lock));
-	return &fs->spaces[node->parent ? 1 + hash64(0, &number, sizeof(number)) % others : 0];
+	return &fs->estate->spaces[node->parent ? 1 + hash64(0, &number, sizeof(number)) % others
+						: 0];
 }
 
 /* The directory of all exports has their sum, which says nothing of any one. */

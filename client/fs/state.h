@@ -11,6 +11,11 @@
 
 #define THREADS_LIMIT (4U << 20) /* the kernel's PID_MAX_LIMIT */
 
+struct known_space {
+	uint64_t node;
+	struct wire_space space;
+};
+
 /* What outlives the process beside the tables. It has no pointers, and starts as zeros. */
 struct fs_estate {
 	char root_path[WIRE_PATH_MAX + 1];
@@ -22,13 +27,11 @@ struct fs_estate {
 	struct wire_attributes root_attributes;
 	uint64_t above_root; /* the fold of the permissions on the server's way to the root */
 	uint64_t attributes_above_root; /* and that of the attributes */
+	struct known_space spaces[256]; /* the root's is the first */
+	uint64_t stale_for[4096];       /* as the next, by thread */
+	uint64_t stale_at;              /* when a call was last answered with ESTALE */
 	/* See access.c. Only the pages of threads that were sent back are ever touched. */
 	uint64_t sent_back_at[THREADS_LIMIT];
-};
-
-struct known_space {
-	uint64_t node;
-	struct wire_space space;
 };
 
 struct fs {
@@ -55,11 +58,8 @@ struct fs {
 	struct renewal *renewal; /* the first worker's */
 
 	/* Under the lock of the tables. */
-	struct known_space spaces[256]; /* the root's is the first */
-	struct list overdue;            /* see outage.c */
+	struct list overdue; /* see outage.c */
 	atomic_uint overdue_count;
-	uint64_t stale_for[4096]; /* as the next, by thread */
-	uint64_t stale_at;        /* when a call was last answered with ESTALE */
 	int64_t survey_debt;
 	atomic_uint surveys;
 	_Atomic uint64_t expired_at; /* the latest of any node */

@@ -10,7 +10,7 @@
 #include "proto/base/counter.h"
 #include "proto/base/list.h"
 
-#define TABLE_RECORD_MAX 512
+#define TABLE_RECORD_MAX 640
 #define TABLE_RECORD_STEP 16
 
 /* Each record starts with this. */

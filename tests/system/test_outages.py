@@ -62,6 +62,16 @@ def test_df_answers_from_any_directory_and_bind_mount(rig, tree, outage):
     assert mount.counter("timeouts") == 0
 
 
+@pytest.mark.host
+def test_df_answers_after_a_takeover_too(rig, tree):
+    mount = rig.share(f"tree={tree}", attr_timeout=0)
+    deep = mount / "tree/one/two"
+    os.statvfs(deep)
+    with mount.server.dead():
+        mount.crash()
+        assert output(rig, "df", "-B1M", "--output=size", deep)[1:] == ["12"]
+
+
 def test_what_is_remembered_for_df_opens_no_old_file_and_lists_no_old_names(rig, tree):
     mount = rig.share(f"tree={tree}", attr_timeout=0)
     deep = mount / "tree/one/two"
