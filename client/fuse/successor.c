@@ -31,10 +31,9 @@ static int resume(struct mount *mount, const struct terms *terms, struct options
 			     failure);
 }
 
-static int probe(struct mount *mount, struct terms *terms, struct options *options, bool same_way,
-		 struct failure *failure)
+static int probe(struct mount *mount, const struct terms *terms, struct options *options,
+		 bool same_way, struct failure *failure)
 {
-	struct client_seed fresh;
 	struct options copy;
 	int error = options_copy(&copy, options) ? fail(failure, -ENOMEM, "out of memory") : 0;
 
@@ -47,10 +46,9 @@ static int probe(struct mount *mount, struct terms *terms, struct options *optio
 	error = fs_probe(&mount->fs, same_way ? clock_now() + PROBE_PATIENCE : NEVER, failure);
 	if (!same_way || !client_error_may_pass(error))
 		return error;
-	client_sow(mount->fs.client, &fresh);
+	/* The file's key is untried, so the old one stays until it is refused. */
 	client_destroy(mount->fs.client);
 	mount->fs.client = NULL;
-	terms->seed.key = fresh.key;
 	return resume(mount, terms, options, failure);
 }
 

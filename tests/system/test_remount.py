@@ -141,6 +141,18 @@ def test_it_works_while_the_server_is_frozen(rig, tree):
 
 
 @pytest.mark.host
+@pytest.mark.parametrize("served", ["old", "new"])
+def test_a_key_that_no_server_has_tried_does_not_replace_the_old_one(rig, tree, served):
+    server = rig.serve(tree)
+    mount, key = rig.mount(server, timeout=int(PATIENCE)), rig.new_key()
+    with server.dead():
+        mount.remount(key=key)
+        if served == "new":
+            server.key.write_text(key.read_text())
+    assert_reads(mount)
+
+
+@pytest.mark.host
 def test_only_a_live_mount_of_ones_own_can_be_remounted(rig, server):
     mount = rig.mount(server, contained=False)
     assert_refused(rig.run("penstock", "remount", mount.path, user=NOBODY), 1, "only root")
