@@ -11,7 +11,7 @@ import pytest
 
 from support.cgroups import Group
 from support.checks import fails_with
-from support.daemons import MountProcesses, mount_entry, unmount
+from support.daemons import MNT_DETACH, MountProcesses, mount_entry, unmount
 from support.data import assert_pattern, let_age, open_raw, read_at, read_range, write_pattern
 from support.machine import KIB, MIB
 from support.processes import run
@@ -81,6 +81,7 @@ def test_all_that_the_kernel_holds_goes_on(rig):
     mount = rig.mount(rig.serve(f"tree={tree}"), "/tree", attr_timeout=0)
     bound = rig.mount_point()
     run("mount", "--bind", mount / "folder", bound)
+    rig.defer(unmount, bound, MNT_DETACH)  # by force would end the mount
     loop = rig.loop(mount / "looped", 512, "--read-only")
     folder = os.open(mount / "folder", os.O_PATH)
     rig.defer(os.close, folder)
