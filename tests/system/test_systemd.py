@@ -1,5 +1,6 @@
 """The packages under real systemd, in the guest, set up with the commands that the docs show."""
 
+import contextlib
 import json
 import os
 import re
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support.cgroups import ROOT
 from support.data import assert_pattern, open_raw, read_at, read_range, write_pattern
 from support.machine import ADDRESS, MIB, NVME
 from support.processes import run
@@ -48,6 +50,19 @@ INSTALL = ("mkdir -p /run/dpkg; dpkg --admindir=/run/dpkg --force-depends --inst
            f"{os.environ.get('PENSTOCK_PACKAGES')}/penstock-*.deb")
 
 
+@contextlib.contextmanager
+def cgroup_of_its_own():
+    """systemd can limit memory only where it is alone. Yields a list of who is to stay there."""
+    ours = ROOT / Path("/proc/self/cgroup").read_text().strip().removeprefix("0::/")
+    (ROOT / "cgroup.subtree_control").write_text("+memory")
+    (ROOT / "machine").mkdir()
+    (ROOT / "machine/cgroup.procs").write_text("0")
+    staying = []
+    yield staying
+    for pid in set(map(int, (ROOT / "machine/cgroup.procs").read_text().split())) - set(staying):
+        (ours / "cgroup.procs").write_text(str(pid))
+
+
 @pytest.fixture(scope="module")
 def machine(module_rig):
     """Boots without a server, and starts that once the mount from fstab is waiting."""
@@ -63,8 +78,10 @@ def machine(module_rig):
         path = {NVME[0]}
     """)
     run("penstock", "keygen", "/etc/penstock/key")
-    machine = Sandbox(module_rig, BARE_SYSTEM, "/lib/systemd/systemd --show-status=no",
-                      ["--cgroup"])
+    with cgroup_of_its_own() as staying:
+        machine = Sandbox(module_rig, BARE_SYSTEM, "/lib/systemd/systemd --show-status=no",
+                          ["--cgroup"])
+        staying.append(machine.pid)
     machine.wait_until("journalctl --unit mnt-boot.mount | grep 'waiting up to'", timeout=60)
     machine.run(shown("deployment.md", "The server"))
     return machine
