@@ -97,7 +97,8 @@ void journal_answered(struct journal *journal, unsigned number)
 	atomic_uint *returned = &journal->readers[place->owner - 1].returned;
 	unsigned first = *returned;
 
-	if (place->inherited && !--journal->inherited)
+	if (!(place->inherited ? --journal->inherited : journal->inherited) &&
+	    !journal->file->proven)
 		journal->file->proven = true;
 	place->inherited = false;
 	place->head.unique = 0;
@@ -154,6 +155,5 @@ bool journal_replay(struct journal *journal, struct fuse_in_header *buffer, stru
 	}
 	free(journal->uniques);
 	journal->uniques = NULL;
-	journal->file->proven = !journal->inherited;
 	return false;
 }

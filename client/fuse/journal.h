@@ -26,7 +26,7 @@ struct place {
 
 struct journal_file {
 	atomic_uint used;
-	atomic_bool proven; /* all that was inherited has been answered */
+	atomic_bool proven; /* its process has answered all that it inherited, or else something */
 	struct place places[JOURNAL_PLACES];
 };
 

@@ -15,7 +15,8 @@
 #include "client/fuse/seats.h"
 #include "proto/base/cpus.h"
 
-/* A process has failed if it cannot start, or dies this young with inherited requests left. */
+/* A process has failed if it cannot start, or dies this young with requests left that waited for
+ * it. */
 #define PROVING_TIME (2 * SECOND)
 #define FAILURES_MAX 10
 #define PAUSE_PER_FAILURE (100 * MILLISECOND)

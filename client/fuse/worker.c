@@ -2,6 +2,7 @@
 #include "client/fuse/worker.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -77,6 +78,10 @@ static void replay(struct threads *threads)
 
 	for (unsigned i = 0; journal_replay(threads->journal, request, &caller); i++)
 		channel_dispatch(threads->all[i % threads->count].worker, request, &caller);
+	/* With nothing to answer, it has nothing to prove. */
+	if (!threads->journal->inherited &&
+	    !poll(&(struct pollfd){ threads->all->requests.fd, POLLIN }, 1, 0))
+		threads->journal->file->proven = true;
 }
 
 int threads_start(struct threads *threads, struct fs *fs, struct device *device,

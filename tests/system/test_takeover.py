@@ -5,6 +5,7 @@ import fcntl
 import os
 import resource
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -241,3 +242,18 @@ def test_the_keeper_gives_up_on_processes_that_fail_with_nothing_to_answer(rig, 
     mount.signal(signal.SIGKILL)
     mount.wait(1)
     assert "giving up" in mount.log() and "cannot start a worker" in mount.log()
+
+
+@pytest.mark.host
+@pytest.mark.unsanitized
+def test_the_keeper_gives_up_on_processes_that_start_and_then_read_no_request(rig, server):
+    mount = rig.mount(server, "/tree")
+    mount.may_die = True
+    tracer = rig.spawn("strace", "-f", "-p", mount.process.pid, "-o", os.devnull, "-e", "readv",
+                       "-e", "inject=readv:signal=KILL", stderr=subprocess.PIPE)
+    assert b"attached" in tracer.stderr.readline()
+    mount.signal(signal.SIGKILL)
+    with fails_with(errno.ECONNABORTED, errno.ENOTCONN):
+        os.stat(mount / "file")
+    mount.wait(1)
+    assert "giving up" in mount.log()
