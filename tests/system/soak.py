@@ -35,6 +35,7 @@ if IN_GUEST:
 MOUNT_FAULTS = {"crash": (8, 0), "keeper": (3, 0), "remount": (3, 0), "rekey": (2, 0),
                 "scuffle": (6, 0)}
 RESTARTS = "kill", "stop"
+THREADS = 2
 MEMORY_SLACK = 2 * MIB
 # Fewer samples show only how a process warms up.
 SAMPLES_FOR_A_TREND = 50
@@ -77,9 +78,9 @@ class Soak:
         network = Network(rig)
         self.rig, self.key = rig, rig.new_key(like=rig.key)
         self.server = network.serve(f"drive={drive}", f"tree={tree}", "--memory", "16M")
-        self.mount = network.mount(self.server, transport=TRANSPORT, depth=8, threads=2,
+        self.mount = network.mount(self.server, transport=TRANSPORT, depth=8, threads=THREADS,
                                    key=self.key)
-        self.remount_time = 0.1
+        self.remount_time, self.threads = 0.1, THREADS
         self.faults = {"kill": self.server.dead, "stop": lambda: stopped(self.server),
                        "cut": network.cables[0].cut, "unplug": network.cables[0].unplugged,
                        "freeze": self.server.frozen}
@@ -99,7 +100,8 @@ class Soak:
 
     def remount(self):
         began = time.monotonic()
-        self.mount.remount(threads=self.chance.randint(1, 3))
+        self.threads = self.chance.choice([1, 3]) if self.threads == THREADS else THREADS
+        self.mount.remount(threads=self.threads)
         self.remount_time = time.monotonic() - began
 
     def rekey(self):
@@ -144,7 +146,8 @@ class Soak:
             self.footprints["server"].clear()
         time.sleep(self.chance.uniform(0, 0.2))
         for role, daemon in ("mount", self.mount), ("server", self.server):
-            self.footprints[role].append((daemon.own_memory(), daemon.descriptors()))
+            if self.threads == THREADS:  # each has memory and connections of its own
+                self.footprints[role].append((daemon.own_memory(), daemon.descriptors()))
 
     @contextlib.contextmanager
     def explaining_a_hang(self):
@@ -174,7 +177,7 @@ class Soak:
 
     def check(self):
         if "remount" in self.resumed:
-            self.mount.remount(threads=2)
+            self.mount.remount(threads=THREADS)
         assert self.mount.counter("errors") == 0
         wait_for(lambda: self.mount.stats()["buffers_in_use"] == 0, "all buffers to come back")
         wait_for(lambda: self.mount.descriptors() <= self.descriptors, "the mount's descriptors")
