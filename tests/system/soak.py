@@ -169,10 +169,12 @@ class Soak:
 
     def trend(self, role):
         """The (memory, descriptors) of the second fifth of the run, and of the last. Of each it is
-        the least, since a leak raises that and a connection on its way out does not."""
+        the least, since a leak raises that and a connection on its way out does not. After a
+        fault of the mount one may also be missing yet, so there it is the median."""
         samples = self.footprints[role]
         fifth = max(1, len(samples) // 5)
-        return [tuple(map(min, zip(*part)))
+        pick = statistics.median_low if "crash" in self.resumed else min
+        return [tuple(map(pick, zip(*part)))
                 for part in (samples[fifth:2 * fifth] or samples, samples[-fifth:])]
 
     def check(self):

@@ -142,7 +142,6 @@ def hung_drive(rig, size, cache):
     return f"drive={rig.loop(below / 'drive', 512, '--read-only')}", below.server.frozen
 
 
-@pytest.mark.host  # too many for the guest's pace
 def test_5120_reads_of_a_hung_drive_do_not_stop_a_healthy_export(rig, healthy):
     export, hung = hung_drive(rig, SIZE, "always")  # or the reads would take long afterwards
     mount = rig.share(export, healthy, f"tree={healthy.parent}")
