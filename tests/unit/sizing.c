@@ -28,10 +28,13 @@ static struct sizing choose(const struct host *host, const char *list)
 {
 	struct failure failure;
 	struct options options;
+	struct sizing sizing;
 
 	options_init(&options);
 	assert_int_equal(options_parse(&options, list, &failure), 0);
-	return sizing_choose(&options, host);
+	sizing = sizing_choose(&options, host);
+	options_destroy(&options);
+	return sizing;
 }
 
 static void assert_size(struct sizing sizing, unsigned depth, size_t memory, unsigned threads)
