@@ -6,6 +6,19 @@
 #include "client/fs/fs.h"
 #include "client/fs/operations.h"
 
+/* A reply precedes the requests that follow from it, which TSan misses on inherited descriptors. */
+#define SEND_TO_KERNEL(channel)
+#define HEAR_FROM_KERNEL(channel)
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+#include <sanitizer/tsan_interface.h>
+#undef SEND_TO_KERNEL
+#undef HEAR_FROM_KERNEL
+#define SEND_TO_KERNEL __tsan_release
+#define HEAR_FROM_KERNEL __tsan_acquire
+#endif
+#endif
+
 static int write_message(struct channel *channel, unsigned descriptor, const struct iovec *parts,
 			 int count)
 {
@@ -13,6 +26,7 @@ static int write_message(struct channel *channel, unsigned descriptor, const str
 
 	if (descriptor >= channel->descriptors)
 		return -ENOTCONN;
+	SEND_TO_KERNEL(channel);
 	return writev(device->fds[descriptor], parts, count) < 0 ? -errno : 0;
 }
 
@@ -53,12 +67,14 @@ void channel_dispatch(struct fs_worker *worker, const struct fuse_in_header *req
 		      const struct caller *caller)
 {
 	struct fs *fs = worker->fs;
-	struct node *node = node_find(&fs->tables, request->nodeid);
 	const void *body = request + 1;
 	const struct fuse_batch_forget_in *batch = body;
 	const struct fuse_getxattr_in *xattr = body;
 	const struct fuse_open_in *open = body;
+	struct node *node;
 
+	HEAR_FROM_KERNEL(fs->channel);
+	node = node_find(&fs->tables, request->nodeid);
 	counter_add(&worker->fetcher.meter.fuse_requests, 1);
 	switch (request->opcode) {
 	case FUSE_LOOKUP:

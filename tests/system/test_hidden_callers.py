@@ -16,6 +16,7 @@ import pytest
 
 from support.aio import reading_asynchronously
 from support.checks import fails_with
+from support.daemons import Daemon
 from support.data import open_raw, read_at, write_pattern
 from support.machine import MIB, scaled
 from support.namespaces import call, libc, next_child_in_new_pid_namespace
@@ -116,4 +117,4 @@ def test_a_killed_direct_reader_ends_with_the_timeout_and_the_log_says_why(rig):
         reader.signal(signal.SIGKILL)
         assert reader.wait() == -signal.SIGKILL
     assert mount.counter("timeouts") == 1
-    assert "PID namespace" in mount.log()
+    assert "PID namespace" in Daemon.log(mount)

@@ -11,7 +11,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from .machine import PATIENCE
+from .machine import IN_CONTAINER, PATIENCE
 from .namespaces import libc
 from .processes import Process
 from .waiting import wait_for
@@ -254,6 +254,11 @@ class Mount(Daemon):
     @property
     def pid(self):
         return self.processes.serving() or self.process.pid
+
+    def log(self):
+        """Where all mounts are contained, without the warning that any long wait then draws."""
+        whole = super().log()
+        return re.sub(r".*a caller outside our PID.*\n", "", whole) if IN_CONTAINER else whole
 
     def kill(self, lingering=False):
         self.may_die, serving = True, Process()
