@@ -65,6 +65,8 @@ static void *run(void *argument)
 {
 	struct worker_thread *thread = argument;
 
+	pthread_mutex_lock(&thread->threads->gate);
+	pthread_mutex_unlock(&thread->threads->gate);
 	seat_take(thread->oar);
 	loop_run(&thread->worker->loop);
 	seat_leave(thread->oar);
@@ -108,7 +110,8 @@ int threads_start(struct threads *threads, struct fs *fs, struct device *device,
 		if (!threads->all[threads->count].request)
 			return fail(failure, -ENOMEM, "out of memory");
 	}
-	replay(threads);
+	pthread_mutex_init(&threads->gate, NULL);
+	pthread_mutex_lock(&threads->gate);
 	for (unsigned i = 0; i < threads->count && !error; i++) {
 		struct worker_thread *thread = &threads->all[i];
 		char name[16];
@@ -123,7 +126,11 @@ int threads_start(struct threads *threads, struct fs *fs, struct device *device,
 		if (!error && CPU_COUNT(&fs->sizing.cpus))
 			pthread_setaffinity_np(thread->thread, sizeof(cpu_set_t), &fs->sizing.cpus);
 	}
-	return error ? fail(failure, error, "cannot start a worker: %s", strerror(-error)) : 0;
+	if (error)
+		return fail(failure, error, "cannot start a worker: %s", strerror(-error));
+	replay(threads);
+	pthread_mutex_unlock(&threads->gate);
+	return 0;
 }
 
 void threads_stop(struct threads *threads)

@@ -7,6 +7,7 @@ struct threads {
 	struct worker_thread *all;
 	unsigned count;
 	struct journal *journal;
+	pthread_mutex_t gate;   /* none runs unless all have started */
 	struct loop *main_loop; /* stopped at an unmount */
 };
 
