@@ -65,13 +65,20 @@ static bool submit(struct fills *fills, struct work *work)
 	return true;
 }
 
+/* The other half is for what readers fetch themselves, and for what they make of it. */
+void fills_measure_room(struct fills *fills)
+{
+	uint64_t room = host_room_for_pages();
+
+	fills->room = (room - MIN(room, ROOM_RESERVE)) / 2;
+}
+
 static void survey(struct work *work)
 {
 	struct fills *fills = container_of(work, struct fills, survey);
-	uint64_t stored = fills->stored_bytes, room = host_room_for_pages();
+	uint64_t stored = fills->stored_bytes;
 
-	/* The other half is for what readers fetch themselves, and for what they make of it. */
-	fills->room = (room - MIN(room, ROOM_RESERVE)) / 2;
+	fills_measure_room(fills);
 	fills->stored_at_survey = stored;
 	fills->room_seen_at = clock_now();
 }

@@ -65,3 +65,6 @@ struct slot *fill_take(struct fill *fill, struct borrower *borrower, uint64_t la
 bool fill_store(struct fill *fill, struct slot *slot, struct loop *loop,
 		void (*stored)(struct task *task));
 void fill_end(struct fill *fill, struct slots *slots, struct slot *slot, uint64_t now);
+
+/* It may block. Call it before the first read, or a run would take a file that waits for this. */
+void fills_measure_room(struct fills *fills);

@@ -177,6 +177,7 @@ int fs_prepare(struct fs *fs, struct failure *failure)
 	error = cannot_start(failure, renew_init(fs));
 	error = error ?: choose_size(fs, failure);
 	error = error ?: cache_init(&fs->cache, fs->client, &fs->sizing, failure);
+	fills_measure_room(&fs->cache.fills);
 	error = error ?: cannot_start(failure, create_workers(fs));
 	for (unsigned i = 0; i < fs->worker_count && !error; i++) {
 		struct fs_worker *worker = &fs->workers[i];

@@ -78,8 +78,10 @@ static void replay(struct threads *threads)
 	struct fuse_in_header *request = threads->all->request;
 	struct caller caller = {};
 
-	for (unsigned i = 0; journal_replay(threads->journal, request, &caller); i++)
-		channel_dispatch(threads->all[i % threads->count].worker, request, &caller);
+	for (unsigned i = 0; journal_replay(threads->journal, request, &caller);) {
+		channel_dispatch(threads->all[i].worker, request, &caller);
+		i = i + 1 < threads->count ? i + 1 : 0;
+	}
 	/* With nothing to answer, it has nothing to prove. */
 	if (!threads->journal->inherited &&
 	    !poll(&(struct pollfd){ threads->all->requests.fd, POLLIN }, 1, 0))
